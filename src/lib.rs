@@ -1,0 +1,10 @@
+//! cupo, a rate-limit decision service.
+//!
+//! A call flows one way: `server` → `decision` → `rules` and `store` → `limit`.
+
+pub mod clock;
+pub mod descriptor;
+pub mod limit;
+pub mod net;
+pub mod proto;
+pub mod rules;

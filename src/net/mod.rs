@@ -1,0 +1,1 @@
+//! Sockets, TLS and HTTP connections. Nothing here knows about rate limits.

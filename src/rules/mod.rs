@@ -1,0 +1,5 @@
+//! Rules: reading, checking, compiling and matching them.
+
+mod model;
+
+pub use model::*;
