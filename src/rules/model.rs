@@ -1,18 +1,22 @@
 //! Compiled rules, as the decision path reads them.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use ahash::AHashMap;
+use serde::Serialize;
 use smallvec::SmallVec;
 
-use crate::descriptor::Entry;
+use super::matching::{KeyRules, Level};
+use super::{FromRequest, Refusal};
+use crate::descriptor::Printable;
 use crate::limit::{Algorithm, Zone};
 
 #[derive(Debug, Default)]
 pub struct RuleSet {
-    domains: AHashMap<Box<[u8]>, Domain>,
+    pub(super) domains: AHashMap<Box<[u8]>, Domain>,
 }
 
 impl RuleSet {
@@ -22,6 +26,10 @@ impl RuleSet {
 
     pub fn domains(&self) -> impl Iterator<Item = &Domain> {
         self.domains.values()
+    }
+
+    pub fn limit_count(&self) -> usize {
+        self.domains().flat_map(Domain::nodes).map(|node| node.limits.len()).sum()
     }
 }
 
@@ -34,27 +42,25 @@ pub struct Domain {
     pub refusal: Option<Refusal>,
     pub zone: Zone,
     pub on_store_failure: OnStoreFailure,
+    pub from_request: Option<FromRequest>,
+    pub location: Location,
+    pub(super) keys: AHashMap<Box<[u8]>, KeyRules>,
+    pub(super) root: Level,
 }
 
 impl Domain {
-    /// Walks the tree, one entry to a level, without backtracking.
-    pub fn find<'a>(&'a self, _entries: &[Entry<'a>]) -> Match<'a> {
-        todo!()
-    }
-
-    /// The value as it is counted: an address's group or a route's template.
-    pub fn normalise<'a>(&'a self, _entry: Entry<'a>) -> Cow<'a, [u8]> {
-        todo!()
-    }
-
-    /// Whether values of this key may be shown unmasked: addresses, routes and keys marked `show`.
-    pub fn shows(&self, _key: &[u8]) -> bool {
-        todo!()
-    }
-
-    /// Every node of the tree.
+    /// Every node of the tree, in written order, each before its children.
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        std::iter::empty()
+        let mut levels = vec![self.root.nodes.iter()];
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(node) = levels.last_mut()?.next() {
+                    levels.extend(node.children.as_ref().map(|level| level.nodes.iter()));
+                    return Some(node);
+                }
+                levels.pop();
+            }
+        })
     }
 }
 
@@ -120,6 +126,22 @@ pub struct Node {
     pub value_to_metric: bool,
     pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
     pub location: Location,
+    pub(super) children: Option<Box<Level>>,
+}
+
+impl Node {
+    /// The rules nested directly under this one, in written order.
+    pub fn children(&self) -> &[Node] {
+        self.children.as_ref().map_or(&[], |level| &level.nodes)
+    }
+}
+
+/// `key` or `key=value`, safe to print.
+impl fmt::Display for Node {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(out, "{}{equals}{}", Printable(self.key.as_bytes()), Printable(self.value.as_bytes()))
+    }
 }
 
 /// What stands for an entry in the identity of a counter.
@@ -160,7 +182,7 @@ pub struct Notify {
     pub url: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Location {
     pub file: Arc<str>,
     /// From 1. Rules that came by xDS have line 0.
@@ -168,22 +190,13 @@ pub struct Location {
     pub column: u32,
 }
 
-#[derive(Debug)]
-pub struct Refusal {
-    pub content_type: String,
-}
-
-/// What a refusal body may mention.
-pub struct RefusalFacts<'a> {
-    /// In seconds; `None` when waiting cannot help.
-    pub retry_after: Option<u64>,
-    pub limit: u64,
-    pub rule: &'a str,
-    pub request_id: &'a [u8],
-}
-
-impl Refusal {
-    pub fn render(&self, _facts: &RefusalFacts<'_>) -> Vec<u8> {
-        todo!()
+/// `file:line:column`, or the source alone where there are no lines.
+impl fmt::Display for Location {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", Printable(self.file.as_bytes()))?;
+        if self.line > 0 {
+            write!(out, ":{}:{}", self.line, self.column)?;
+        }
+        Ok(())
     }
 }
