@@ -28,6 +28,13 @@ impl<'a> FromIterator<Entry<'a>> for Entries {
     }
 }
 
+/// Whom an override, plan, balance or webhook is about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub domain: String,
+    pub entries: Entries,
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadDescriptor {
     #[error("`{0}` is not key=value (a comma inside a value is written \\,)")]

@@ -8,3 +8,4 @@ pub mod limit;
 pub mod net;
 pub mod proto;
 pub mod rules;
+pub mod store;

@@ -1,0 +1,216 @@
+//! The table: shards under their own locks, so that threads seldom meet and no pause grows with the whole.
+
+use std::sync::Arc;
+
+use arc_swap::Guard;
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+
+use super::shapes::{Shape, Shapes};
+use super::shard::Shard;
+use super::slots::Visit;
+use crate::clock::{Clock, Millis};
+use crate::store::{Cell, Cells, Class, Key, Page, Record, StoreError, Stored, Transaction};
+
+const MOST_ASSIGNMENTS: usize = 5_000_000;
+const MOST_SHARDS: usize = 1024;
+/// A shard fills by chance a little before the table does. At this size the difference is a few percent.
+const SMALLEST_SHARD: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub struct TableOptions {
+    pub clock: Clock,
+    pub max_counters: usize,
+}
+
+impl Default for TableOptions {
+    fn default() -> Self {
+        Self { clock: Clock::System, max_counters: 20_000_000 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Census {
+    /// By [`Class`]. Expired records count until they are swept, some seconds later.
+    pub records: [usize; 8],
+    pub evictions: u64,
+}
+
+impl Census {
+    pub fn counters(&self) -> usize {
+        self.records[Class::Window as usize] + self.records[Class::Counter as usize]
+    }
+}
+
+#[repr(align(64))]
+struct Aligned(Mutex<Shard>);
+
+pub struct Table {
+    shards: Box<[Aligned]>,
+    shapes: Shapes,
+    clock: Clock,
+    lists_unsaved: bool,
+}
+
+/// Maps a key's top 16 bits to a shard, in order. The curve makes the last shard twice as large as the first. Hash
+/// tables grow by doubling, so equal shards would all grow at once, and then all stand half empty.
+fn shard_index(top: u64, shards: usize) -> usize {
+    let bent = top + top * (0x10000 - top) / (3 * 0x10000);
+    (bent * shards as u64 / 0x10000) as usize
+}
+
+impl Table {
+    pub fn new(options: TableOptions) -> Self {
+        let count = (options.max_counters / SMALLEST_SHARD).clamp(1, MOST_SHARDS);
+        let mut shares = vec![0; count];
+        (0..0x10000).for_each(|top| shares[shard_index(top, count)] += 1);
+        let most = |class| match class {
+            Class::Window | Class::Counter => options.max_counters,
+            Class::Assignment => MOST_ASSIGNMENTS,
+            _ => (options.max_counters / 10).max(1000),
+        };
+        let shard = |share: u128| Shard::new(Class::ALL.map(|class| (most(class) as u128 * share / 0x10000) as usize));
+        let shards = shares.into_iter().map(|share| Aligned(Mutex::new(shard(share)))).collect();
+        Self { shards, shapes: Shapes::default(), clock: options.clock, lists_unsaved: false }
+    }
+
+    /// A table that lists changed counters until [`drain_unsaved`](Self::drain_unsaved) takes them.
+    pub fn listing_unsaved(options: TableOptions) -> Self {
+        Self { lists_unsaved: true, ..Self::new(options) }
+    }
+
+    pub fn now(&self) -> Millis {
+        self.clock.now()
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    fn index_of(&self, key: Key) -> usize {
+        shard_index(key.high >> 48, self.shards.len())
+    }
+
+    fn lock(&self, shard: usize) -> MutexGuard<'_, Shard> {
+        self.shards[shard].0.lock()
+    }
+
+    /// Runs a transaction atomically. `finish` sees the outcome while the locks are still held, so that it can log
+    /// changes in their true order. The cells are undoable if any of them is not a counter.
+    pub fn run<T>(&self, transaction: &mut dyn Transaction, can_save: bool, finish: impl FnOnce(&Cells) -> T) -> T {
+        let wanted = transaction.wanted();
+        // Locks are taken in rising order, which rules out deadlock.
+        let mut indexes: SmallVec<[usize; 8]> = wanted.iter().map(|wanted| self.index_of(wanted.key)).collect();
+        indexes.sort_unstable();
+        indexes.dedup();
+        let mut shards: SmallVec<[_; 8]> = indexes.iter().map(|index| self.lock(*index)).collect();
+        let position = |key| indexes.partition_point(|index| *index < self.index_of(key));
+
+        // Read under the locks, so that each record sees time move forward.
+        let now = self.now();
+        let mut cells = Cells::new(now, can_save);
+        let undoable = self.lists_unsaved && wanted.iter().any(|wanted| !wanted.key.class().is_counter());
+        let mut found = SmallVec::<[(bool, Option<Box<Shape>>); 8]>::new();
+        for wanted in wanted {
+            let stored = shards[position(wanted.key)].take(wanted.key, now, &self.shapes);
+            let shape = stored.as_ref().and_then(|stored| Shape::of_record(&stored.record));
+            found.push((stored.is_some(), shape.map(Box::new)));
+            cells.cells.push(Cell::new(wanted.key, stored.unwrap_or_default(), undoable));
+        }
+        for ((cell, wanted), _) in cells.cells.iter_mut().zip(wanted).zip(&found).filter(|(_, (existed, _))| !existed) {
+            cell.no_room =
+                !shards[position(cell.key)].make_room(cell.key.class(), wanted.privileged, now, &self.shapes);
+        }
+
+        transaction.run(&mut cells);
+        let result = finish(&cells);
+
+        for (cell, (existed, shape)) in cells.cells.iter_mut().zip(found) {
+            if existed || (cell.changed && !cell.no_room && cell.stored.expires > now) {
+                if cell.key.class() == Class::Assignment {
+                    self.shapes.replace(shape.map(|shape| *shape), Shape::of_record(&cell.stored.record));
+                }
+                let unsaved = self.lists_unsaved && cell.changed && cell.key.class().is_counter();
+                shards[position(cell.key)].put(cell.key, std::mem::take(&mut cell.stored), unsaved);
+            }
+        }
+        result
+    }
+
+    /// Looks at a live record.
+    pub fn view<T>(&self, key: Key, now: Millis, look: impl FnOnce(&Record) -> T) -> Option<T> {
+        self.lock(self.index_of(key)).view(key, now, look)
+    }
+
+    /// Takes in a record that is already saved elsewhere; an expired one removes the key. A counter is dropped if
+    /// there is no room for it. Any other record is always kept, so that a lower bound never loses a balance.
+    pub fn restore(&self, key: Key, stored: Stored, now: Millis) {
+        let mut shard = self.lock(self.index_of(key));
+        let old = shard.take(key, now, &self.shapes);
+        let new = (stored.expires > now).then_some(stored);
+        if key.class() == Class::Assignment {
+            let shape = |stored: &Option<Stored>| Shape::of_record(&stored.as_ref()?.record);
+            self.shapes.replace(shape(&old), shape(&new));
+        }
+        match new {
+            Some(new) if old.is_some() || shard.make_room(key.class(), true, now, &self.shapes) => {
+                shard.put(key, new, false);
+            }
+            Some(new) if !key.class().is_counter() => shard.put(key, new, false),
+            _ => shard.remove(key),
+        }
+    }
+
+    /// Shows each counter of one shard that changed since the last drain. One that is gone is shown as expired.
+    pub fn drain_unsaved(&self, shard: usize, mut visit: impl Visit) {
+        self.lock(shard).drain_unsaved(&mut visit);
+    }
+
+    /// Shows the live records of some classes in one shard.
+    pub fn show_live(&self, shard: usize, classes: &[Class], mut visit: impl Visit) {
+        let (shard, now) = (self.lock(shard), self.now());
+        classes.iter().for_each(|class| shard.show_live(*class, now, &mut visit));
+    }
+
+    /// Drops one shard's expired records.
+    pub fn sweep(&self, shard: usize) {
+        self.lock(shard).sweep(self.now(), &self.shapes);
+    }
+
+    /// The shapes that have assignments: by domain, and within one those with most keys first.
+    pub fn shapes(&self) -> Guard<Arc<Vec<Shape>>> {
+        self.shapes.in_use()
+    }
+
+    pub fn census(&self) -> Census {
+        let mut census = Census::default();
+        for shard in (0..self.shards.len()).map(|shard| self.lock(shard)) {
+            Class::ALL.into_iter().for_each(|class| census.records[class as usize] += shard.len(class));
+            census.evictions += shard.evictions;
+        }
+        census
+    }
+
+    /// Pages follow the order of keys, so that changes between pages neither repeat nor hide other records.
+    pub(in crate::store) fn list(&self, class: Class, cursor: &str, most: usize) -> Result<Page, StoreError> {
+        let after = match cursor {
+            "" => None,
+            _ => Some(u128::from_str_radix(cursor, 16).map_err(|_| StoreError::BadCursor)?),
+        };
+        let after = after.map(|number| Key::from_bytes(number.to_be_bytes()));
+        let (mut page, now) = (Page::default(), self.now());
+        for shard in after.map_or(0, |key| self.index_of(key))..self.shards.len() {
+            let mut keys = Vec::new();
+            self.show_live(shard, &[class], |key, _: &Record, _, _| keys.extend((Some(key) > after).then_some(key)));
+            keys.sort_unstable();
+            for key in keys {
+                if let Some((last, _)) = page.records.last().filter(|_| page.records.len() >= most) {
+                    page.next = format!("{:032x}", u128::from_be_bytes(last.to_bytes()));
+                    return Ok(page);
+                }
+                page.records.extend(self.view(key, now, |record| (key, record.clone())));
+            }
+        }
+        Ok(page)
+    }
+}

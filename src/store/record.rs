@@ -1,0 +1,126 @@
+//! What a store keeps under a key. These types are stored through serde, so changing one needs a new format version.
+
+use serde::{Deserialize, Serialize};
+
+use super::Key;
+use crate::clock::{Millis, NEVER};
+use crate::descriptor::Subject;
+use crate::limit::{Charge, Meter, Usage};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Record {
+    #[default]
+    Empty,
+    Usage(Usage),
+    Hold(Box<Hold>),
+    Assignment(Box<Assignment>),
+    Outbox(Vec<Notice>),
+}
+
+/// A record with what a store needs to know in order to forget it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stored {
+    pub record: Record,
+    /// From this moment it reads as empty.
+    pub expires: Millis,
+    /// When memory is full the coldest go first, and the [`PINNED`] never.
+    pub heat: u8,
+}
+
+pub const PINNED: u8 = 127;
+
+/// An estimate that was charged in advance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    /// A digest of the descriptors and costs, to tell a repeated request from another one with the same id.
+    pub request: u64,
+    pub parts: Vec<HoldPart>,
+    /// Present once settled: by how much the balances fell short.
+    pub shortfall: Option<u64>,
+}
+
+/// A hold's share of one counter or balance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HoldPart {
+    pub key: Key,
+    pub meter: Meter,
+    /// The descriptor's position in the request.
+    pub descriptor: usize,
+    pub label: String,
+    pub reserved: u64,
+    /// Once settled, the true cost.
+    pub drawn: u64,
+    pub charge: Charge,
+}
+
+/// What the admin service has set for one subject.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    /// Its entries are normalised and sorted.
+    pub subject: Subject,
+    pub plan: Option<String>,
+    pub overrides: Vec<Override>,
+}
+
+impl Assignment {
+    pub fn expires(&self) -> Millis {
+        let last_override = self.overrides.iter().map(|set| set.expires).max();
+        if self.plan.is_some() { NEVER } else { last_override.unwrap_or(0) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Override {
+    /// The limit's label.
+    pub rule: String,
+    pub limit: Option<u64>,
+    pub notify_below: Option<u64>,
+    pub expires: Millis,
+}
+
+/// A webhook yet to be delivered. Its URL is read from the rules when it is sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    /// The same in every attempt, so that the receiver can drop repeats.
+    pub id: u64,
+    pub subject: Subject,
+    pub rule: String,
+    pub below: u64,
+    pub remaining: u64,
+    pub at: Millis,
+    pub attempts: u32,
+    /// No sender may take it before this moment.
+    pub due: Millis,
+}
+
+/// What a transaction did to one record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub key: Key,
+    pub before: Stored,
+    pub after: Stored,
+}
+
+impl Change {
+    /// Takes the change back out of `current`, and keeps what other transactions have done since.
+    pub fn undo(&self, current: &mut Stored) {
+        match (&mut current.record, &self.before.record, &self.after.record) {
+            (now, _, after) if now == after => *current = self.before.clone(),
+            (Record::Usage(now), Record::Usage(before), Record::Usage(after)) => {
+                now.undo(before, after);
+                current.expires = current.expires.max(self.before.expires);
+            }
+            (Record::Hold(now), Record::Hold(before), Record::Hold(after)) => {
+                for ((now, before), after) in now.parts.iter_mut().zip(&before.parts).zip(&after.parts) {
+                    now.drawn = now.drawn.saturating_sub(after.drawn.saturating_sub(before.drawn));
+                }
+            }
+            (Record::Outbox(now), before, Record::Outbox(after)) => {
+                let has = |notices: &[Notice], id| notices.iter().any(|notice| notice.id == id);
+                let before = if let Record::Outbox(before) = before { &before[..] } else { &[] };
+                now.retain(|notice| has(before, notice.id) || !has(after, notice.id));
+            }
+            _ => {}
+        }
+    }
+}
