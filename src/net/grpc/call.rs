@@ -1,0 +1,181 @@
+//! One call, from its arrival to its reply.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::RecvStream;
+use h2::server::SendResponse;
+use http::{HeaderMap, Request, Response};
+use tokio::time::Instant;
+use tonic::Status;
+
+use super::reply::Reply;
+use crate::net::body::{Body, BodyError, Source};
+use crate::net::budget::Reservation;
+use crate::net::counters::Event;
+use crate::net::session::Session;
+
+/// An allowance for the stream, future and usual headers of a waiting call.
+const CALL_BYTES: usize = 4096;
+/// Deadlines are not even read until a call has queued this long.
+const SHORTEST_QUEUE_TO_SHED: Duration = Duration::from_millis(1);
+
+pub(super) type Arrival = (Request<RecvStream>, SendResponse<Bytes>);
+
+/// Holds a handler's future. It is reused for as long as calls finish at their first poll.
+type Slot<F> = Pin<Box<Option<F>>>;
+
+pub(super) struct Starter<'a, S, F> {
+    session: &'a Session,
+    handle: S,
+    slot: Slot<F>,
+}
+
+impl<'a, S, F, B> Starter<'a, S, F>
+where
+    S: Fn(Request<Body>) -> F,
+    F: Future<Output = Response<B>>,
+    B: http_body::Body<Data = Bytes> + Unpin,
+{
+    pub fn new(session: &'a Session, handle: S) -> Self {
+        Self { session, handle, slot: Box::pin(None) }
+    }
+
+    /// Runs a call as far as it goes without waiting, and returns what is left. The caller must poll that promptly,
+    /// since nothing wakes it yet.
+    pub fn start(&mut self, (request, mut respond): Arrival, read_at: Instant) -> Option<Waiting<F, B>> {
+        let cx = &mut Context::from_waker(Waker::noop());
+        if respond.poll_reset(cx).is_ready() {
+            self.session.counters.count(Event::CallShed);
+            return None;
+        }
+        let queued = read_at.elapsed();
+        if queued >= SHORTEST_QUEUE_TO_SHED && grpc_timeout(request.headers()).is_some_and(|limit| queued >= limit) {
+            self.session.counters.count(Event::CallShed);
+            refuse(respond, Status::deadline_exceeded("the deadline passed before the call could start"));
+            return None;
+        }
+
+        let mut held = CALL_BYTES + request.headers().values().map(|value| value.len()).sum::<usize>();
+        let request = request.map(|mut stream| match stream.poll_data(cx) {
+            Poll::Ready(Some(Ok(whole))) if stream.is_end_stream() => {
+                held += whole.len();
+                Body::from(whole)
+            }
+            Poll::Ready(Some(Ok(first))) => self.session.body(Source::H2 { first: Some(first), stream }),
+            _ => self.session.body(Source::H2 { first: None, stream }),
+        });
+        self.slot.set(Some((self.handle)(request)));
+        let stage = match poll_slot(&mut self.slot, cx) {
+            Poll::Ready(response) => {
+                let mut reply = Reply::begin(&mut respond, response)?;
+                if reply.poll_send(cx, self.session.limits.body_timeout).is_ready() {
+                    return None;
+                }
+                Stage::Replying(reply)
+            }
+            Poll::Pending => Stage::Handling(std::mem::replace(&mut self.slot, Box::pin(None)), respond),
+        };
+        let reservation = self.session.account.reservation();
+        Some(Waiting { stage: Some(stage), held, reservation, stall_timeout: self.session.limits.body_timeout })
+    }
+}
+
+fn poll_slot<F: Future>(slot: &mut Slot<F>, cx: &mut Context<'_>) -> Poll<F::Output> {
+    let output = std::task::ready!(slot.as_mut().as_pin_mut().expect("the slot holds a future").poll(cx));
+    slot.set(None);
+    Poll::Ready(output)
+}
+
+/// A call that is waiting for its body, its handler or room for its reply. It ends early if the client resets it.
+pub(super) struct Waiting<F, B> {
+    stage: Option<Stage<F, B>>,
+    /// Bytes held for the request.
+    held: usize,
+    reservation: Reservation,
+    stall_timeout: Duration,
+}
+
+enum Stage<F, B> {
+    Handling(Slot<F>, SendResponse<Bytes>),
+    Replying(Reply<B>),
+}
+
+impl<F, B> Future for Waiting<F, B>
+where
+    F: Future<Output = Response<B>>,
+    B: http_body::Body<Data = Bytes> + Unpin,
+{
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let this = self.get_mut();
+        while let Some(stage) = this.stage.take() {
+            match stage {
+                Stage::Handling(mut slot, mut respond) => {
+                    if respond.poll_reset(cx).is_ready() {
+                        break;
+                    } else if let Poll::Ready(response) = poll_slot(&mut slot, cx) {
+                        this.stage = Reply::begin(&mut respond, response).map(Stage::Replying);
+                    } else if this.reservation.grow_to(this.held).is_err() {
+                        refuse(respond, BodyError::Overloaded.into());
+                    } else {
+                        this.stage = Some(Stage::Handling(slot, respond));
+                        return Poll::Pending;
+                    }
+                }
+                // Dropping an unfinished reply resets its stream.
+                Stage::Replying(mut reply) => {
+                    if reply.poll_send(cx, this.stall_timeout).is_pending()
+                        && this.reservation.grow_to(this.held + reply.unsent_bytes()).is_ok()
+                    {
+                        this.stage = Some(Stage::Replying(reply));
+                        return Poll::Pending;
+                    }
+                }
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+fn refuse(mut respond: SendResponse<Bytes>, status: Status) {
+    // This fails only if the client has gone.
+    let _ = respond.send_response(status.into_http(), true);
+}
+
+/// Reads `grpc-timeout`: a number, then a letter for its unit.
+fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
+    let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
+    let unit = match unit {
+        b'H' => Duration::from_secs(3600),
+        b'M' => Duration::from_secs(60),
+        b'S' => Duration::from_secs(1),
+        b'm' => Duration::from_millis(1),
+        b'u' => Duration::from_micros(1),
+        b'n' => Duration::from_nanos(1),
+        _ => return None,
+    };
+    // Envoy takes a timeout of 0 to mean none.
+    unit.checked_mul(str::from_utf8(digits).ok()?.parse().ok()?).filter(|limit| !limit.is_zero())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timeouts_are_read_and_nonsense_means_none() {
+        let read = |text: &str| {
+            grpc_timeout(&HeaderMap::from_iter([("grpc-timeout".parse().unwrap(), text.parse().unwrap())]))
+        };
+        assert_eq!(read("20m"), Some(Duration::from_millis(20)));
+        assert_eq!(read("99999999H"), Some(Duration::from_secs(99_999_999 * 3600)));
+        assert_eq!(read("7u"), Some(Duration::from_micros(7)));
+        for text in ["", "m", "20", "-1S", "0m", "99999999999999999999S"] {
+            assert_eq!(read(text), None, "{text}");
+        }
+    }
+}
