@@ -3,6 +3,7 @@
 //! A call flows one way: `server` → `decision` → `rules` and `store` → `limit`.
 
 pub mod clock;
+pub mod decision;
 pub mod descriptor;
 pub mod limit;
 pub mod net;
