@@ -1,6 +1,7 @@
 //! Stores keep records under keys and run transactions on them atomically. They know nothing of charging policy.
 
 mod key;
+pub mod local;
 pub mod memory;
 mod record;
 mod transaction;

@@ -58,6 +58,15 @@ impl Cells {
         };
         self.cells.iter().filter_map(change)
     }
+
+    /// Returns cells made with `undoable` to what they held.
+    pub(super) fn roll_back(&mut self) {
+        for cell in &mut self.cells {
+            if let Some(before) = cell.before.take() {
+                (cell.stored, cell.changed) = (*before, false);
+            }
+        }
+    }
 }
 
 impl std::ops::Index<usize> for Cells {

@@ -96,8 +96,8 @@ impl Table {
     }
 
     /// Runs a transaction atomically. `finish` sees the outcome while the locks are still held, so that it can log
-    /// changes in their true order. The cells are undoable if any of them is not a counter.
-    pub fn run<T>(&self, transaction: &mut dyn Transaction, can_save: bool, finish: impl FnOnce(&Cells) -> T) -> T {
+    /// changes in their true order. The cells are undoable if any of them is privileged or not a counter.
+    pub fn run<T>(&self, transaction: &mut dyn Transaction, can_save: bool, finish: impl FnOnce(&mut Cells) -> T) -> T {
         let wanted = transaction.wanted();
         // Locks are taken in rising order, which rules out deadlock.
         let mut indexes: SmallVec<[usize; 8]> = wanted.iter().map(|wanted| self.index_of(wanted.key)).collect();
@@ -109,7 +109,8 @@ impl Table {
         // Read under the locks, so that each record sees time move forward.
         let now = self.now();
         let mut cells = Cells::new(now, can_save);
-        let undoable = self.lists_unsaved && wanted.iter().any(|wanted| !wanted.key.class().is_counter());
+        let undoable =
+            self.lists_unsaved && wanted.iter().any(|wanted| wanted.privileged || !wanted.key.class().is_counter());
         let mut found = SmallVec::<[(bool, Option<Box<Shape>>); 8]>::new();
         for wanted in wanted {
             let stored = shards[position(wanted.key)].take(wanted.key, now, &self.shapes);
@@ -123,7 +124,7 @@ impl Table {
         }
 
         transaction.run(&mut cells);
-        let result = finish(&cells);
+        let result = finish(&mut cells);
 
         for (cell, (existed, shape)) in cells.cells.iter_mut().zip(found) {
             if existed || (cell.changed && !cell.no_room && cell.stored.expires > now) {
