@@ -119,6 +119,10 @@ impl Window {
         self.unit
     }
 
+    pub fn follows_calendar(&self) -> bool {
+        self.calendar.is_some()
+    }
+
     pub fn multiplier(&self) -> u32 {
         self.multiplier
     }

@@ -10,6 +10,8 @@ use super::placeholders::{self, Piece};
 use super::{Cause, NOT_AN_ADDRESS};
 use crate::descriptor::{Entries, Entry};
 
+pub(super) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+
 /// What [`FromRequest`] needs to know of a request, live or logged.
 pub trait Request {
     /// The other end of the connection. An unknown peer is not trusted.
@@ -22,6 +24,12 @@ pub trait Request {
 
     /// Every line of the header, in the order received. `name` is in lower case.
     fn header(&self, name: &HeaderName) -> impl DoubleEndedIterator<Item = &[u8]>;
+
+    /// The request is a line of the gateway's own log. Its peer is then the gateway's peer, and its headers are those
+    /// that the gateway would have passed on.
+    fn is_logged(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -55,6 +63,10 @@ impl DescriptorTemplate {
         let Entries(entries) = text.parse().map_err(Cause::BadDescriptor)?;
         let entries = entries.into_iter().map(|(key, value)| Ok((key, placeholders::split(&value, known, source)?)));
         entries.collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().map(|(key, _)| key.as_slice())
     }
 }
 
@@ -121,18 +133,36 @@ impl FromRequest {
         self.trusted_proxies.longest(peer.to_canonical()).is_some()
     }
 
-    /// The nearest hop that is not a trusted proxy. Only a trusted hop is believed about the one before it, so the
-    /// walk also ends, with `None`, at a hop that is not an address: what stands left of it could be anyone's.
+    /// The nearest hop that is not a trusted proxy.
     pub fn client_ip(&self, request: &impl Request) -> Option<IpAddr> {
-        let lines = request.header(&self.client_ip_header).rev();
-        let hops = lines.flat_map(|line| line.rsplit(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
-        let mut client = request.peer()?.to_canonical();
+        let peer = request.peer().map(|peer| peer.to_canonical());
+        if !request.is_logged() {
+            return self.walk_back(Some(peer?), request.header(&self.client_ip_header));
+        }
+        // Live, the gateway is the trusted peer: it appends its own peer to `x-forwarded-for` and is believed about
+        // any other header. Few logs keep that other header, and then the addresses they do keep stand in for it.
+        if self.client_ip_header != X_FORWARDED_FOR && request.header(&self.client_ip_header).next().is_some() {
+            return self.walk_back(None, request.header(&self.client_ip_header));
+        }
+        let forwarded_for = X_FORWARDED_FOR;
+        self.walk_back(peer, request.header(&forwarded_for))
+    }
+
+    /// Reads a header's hops from the right, starting at `client`, or at the gateway itself for `None`. Only a trusted
+    /// hop is believed about the one before it, so the walk also ends, with `None`, at a hop that is not an address:
+    /// what stands left of it could be anyone's.
+    fn walk_back<'r>(
+        &self,
+        mut client: Option<IpAddr>,
+        lines: impl DoubleEndedIterator<Item = &'r [u8]>,
+    ) -> Option<IpAddr> {
+        let hops = lines.rev().flat_map(|line| line.rsplit(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
         for hop in hops.filter(|hop| !hop.is_empty()) {
-            if !self.trusts(client) {
+            if client.is_some_and(|client| !self.trusts(client)) {
                 break;
             }
-            client = address::parse(hop)?;
+            client = Some(address::parse(hop)?);
         }
-        Some(client)
+        client
     }
 }

@@ -5,6 +5,7 @@
 
 mod compile;
 mod error;
+pub mod explain;
 mod files;
 mod from_request;
 mod label;
@@ -15,6 +16,9 @@ mod read;
 mod refusal;
 pub mod spec;
 mod spelling;
+#[cfg(test)]
+mod tests;
+mod warnings;
 mod watcher;
 
 pub use compile::LoadOptions;
@@ -22,6 +26,8 @@ pub use error::{Cause, RuleError};
 pub use files::RuleFiles;
 pub use from_request::{FromRequest, Request, RequestDescriptors};
 pub use matching::NOT_AN_ADDRESS;
+pub use matching::address::parse as parse_address;
 pub use model::*;
 pub use refusal::{Refusal, RefusalFacts};
+pub use warnings::{Doubt, Warning};
 pub use watcher::Watcher;

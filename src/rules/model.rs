@@ -14,6 +14,9 @@ use super::{FromRequest, Refusal};
 use crate::descriptor::Printable;
 use crate::limit::{Algorithm, Zone};
 
+/// A descriptor with one of these as its only key carries a value for the call, and matches no rule.
+pub(super) const RESERVED_KEYS: [&str; 3] = ["cupo.request_id", "cupo.idempotency_key", "cupo.hold"];
+
 #[derive(Debug, Default)]
 pub struct RuleSet {
     pub(super) domains: AHashMap<Box<[u8]>, Domain>,
@@ -133,6 +136,11 @@ impl Node {
     /// The rules nested directly under this one, in written order.
     pub fn children(&self) -> &[Node] {
         self.children.as_ref().map_or(&[], |level| &level.nodes)
+    }
+
+    /// Whether a descriptor that ends here meets a limit, be it `unlimited`, or an exemption.
+    pub(super) fn decides(&self) -> bool {
+        self.exempt || !self.limits.is_empty()
     }
 }
 

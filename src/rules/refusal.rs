@@ -1,5 +1,7 @@
 //! The body of a refusal.
 
+use serde::de::IgnoredAny;
+
 use super::Cause;
 use super::placeholders::{self, Piece};
 use crate::descriptor::Printable;
@@ -63,6 +65,12 @@ impl Refusal {
             }
         }
         out
+    }
+
+    /// The body is sent as JSON but is none, or would take a caller's text outside a string.
+    pub(super) fn is_broken_json(&self) -> bool {
+        let sample = RefusalFacts { retry_after: Some(1), limit: 1, rule: "rule", request_id: b"id" };
+        self.escaping == Escaping::Json && serde_json::from_slice::<IgnoredAny>(&self.render(&sample)).is_err()
     }
 }
 

@@ -10,11 +10,12 @@ pub(super) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a s
     }
     let fold = |text: &str| text.to_lowercase().replace('-', "_");
     let word = fold(word);
+    let slack = |candidate: &str| (word.len().max(candidate.len()) * 2 / 5).max(1);
     candidates
         .into_iter()
-        .filter(|candidate| candidate.len() <= LONGEST_WORD)
+        .filter(|candidate| candidate.len() <= LONGEST_WORD && candidate.len().abs_diff(word.len()) <= slack(candidate))
         .map(|candidate| (strsim::osa_distance(&word, &fold(candidate)), candidate))
-        .filter(|(distance, candidate)| *distance <= (word.len().max(candidate.len()) * 2 / 5).max(1))
+        .filter(|(distance, candidate)| *distance <= slack(candidate))
         .min()
         .map(|(_, candidate)| candidate)
 }

@@ -7,9 +7,9 @@ use compact_str::CompactString;
 use hashbrown::HashTable;
 use ipnet::IpNet;
 
-use super::Blocks;
-use super::keys::{MatchBy, Reading};
+use super::keys::{KeyType, MatchBy, Reading};
 use super::wildcard::{self, Wildcards};
+use super::{Blocks, address};
 use crate::rules::error::excerpt;
 use crate::rules::{Cause, Node, RuleError};
 
@@ -25,6 +25,9 @@ pub enum Selector {
 
 /// A node's place among its siblings, which is its written order.
 type Position = u32;
+
+/// Of the patterns with the same literal ends, how many a check for hidden rules tries. It keeps that check linear.
+const PATTERNS_COMPARED: usize = 64;
 
 #[derive(Debug)]
 pub struct Level {
@@ -111,6 +114,34 @@ impl Level {
             .or_else(|| self.first_wildcard(choices, key, &reading.value, usize::MAX))
             .or_else(|| choices?.any_value)?;
         Some(&self.nodes[position as usize])
+    }
+
+    /// The first wildcard that matches everything `node` does, which may be `node` itself. Read as plain text, a
+    /// pattern is matched by exactly those patterns that cover it, since only a `*` can take in its own.
+    pub fn covering_wildcard(&self, node: &Node) -> Option<&Node> {
+        let (key, value) = (node.key.as_bytes(), if node.value.is_empty() { "*" } else { &node.value });
+        let position = self.first_wildcard(self.choices(key), key, value.as_bytes(), PATTERNS_COMPARED)?;
+        Some(&self.nodes[position as usize])
+    }
+
+    pub fn key_only(&self, key: &[u8]) -> Option<&Node> {
+        Some(&self.nodes[self.choices(key)?.any_value? as usize])
+    }
+
+    /// The rule that takes the values which `other`, a rule of another level, stands for.
+    pub fn counterpart(&self, other: &Node, key_type: &KeyType) -> Option<&Node> {
+        let key = other.key.as_bytes();
+        let closest = self.choices(key).filter(|_| !other.value.is_empty()).and_then(|choices| match key_type {
+            KeyType::Ip(_) => choices.blocks.as_ref()?.longest(address::parse_block(&other.value).ok()?.addr()),
+            _ => choices.exact.as_ref()?.get(other.value.as_bytes()),
+        });
+        let closest = closest.map(|position| &self.nodes[position as usize]);
+        closest.or_else(|| self.covering_wildcard(other)).or_else(|| self.key_only(key))
+    }
+
+    /// Each key that a rule here has, once.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.keys.iter().map(|(key, _)| key.as_str())
     }
 
     #[inline]

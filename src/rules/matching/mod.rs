@@ -6,7 +6,7 @@ mod keys;
 mod level;
 pub(super) mod route;
 mod templates;
-mod wildcard;
+pub(super) mod wildcard;
 
 use std::borrow::Cow;
 

@@ -87,10 +87,14 @@ fn canonical(written: &str) -> Result<String, Cause> {
     if written.contains(['?', '#']) {
         return bad("routes are matched without their query and fragment");
     }
-    let (_, path) = route::split(written.trim_ascii().as_bytes());
+    let (method, path) = route::split(written.trim_ascii().as_bytes());
     let normal = match path.trim_ascii_start().starts_with(b"/") {
         true => route::respell(written.as_bytes()),
-        false if written.contains('*') => written.as_bytes().into(),
+        // Calls are matched with their method in upper case, so `options *` must be too.
+        false if written.contains('*') => {
+            let upper_case_method = method.iter().map(u8::to_ascii_uppercase);
+            upper_case_method.chain(written.trim_ascii().bytes().skip(method.len())).collect()
+        }
         false => return bad("expected `/path` or `METHOD /path`"),
     };
     let parts = normal.split(|byte| *byte == b'/').map(|part| match parameter_name(part) {

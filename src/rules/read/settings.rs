@@ -2,13 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use http::HeaderName;
 use ipnet::IpNet;
 
 use super::field::{Field, Fields};
 use super::sections;
 use crate::limit::Zone;
-use crate::rules::from_request::DescriptorTemplate;
+use crate::rules::from_request::{DescriptorTemplate, X_FORWARDED_FOR};
 use crate::rules::matching::address::{self, Grouping};
 use crate::rules::matching::{Blocks, KeyRules, KeyType, Templates};
 use crate::rules::spec::Settings;
@@ -65,7 +64,8 @@ pub fn refusal(field: Field<'_>) -> Result<Refusal, RuleError> {
     })?;
     let body =
         fields.get("body").ok_or_else(|| field.fail(Cause::Missing { owner: "`refusal`", needed: "a `body`" }))?;
-    Refusal::new(content_type.unwrap_or("application/json"), body.text()?).map_err(|cause| body.fail(cause))
+    let text = body.parsed("text (put JSON between single quotes)", Some)?;
+    Refusal::new(content_type.unwrap_or("application/json"), text).map_err(|cause| body.fail(cause))
 }
 
 fn keys(field: Field<'_>) -> Result<Vec<(String, KeyRules)>, RuleError> {
@@ -120,6 +120,6 @@ fn from_request(field: Field<'_>) -> Result<FromRequest, RuleError> {
             field.fail(Cause::Missing { owner: "`from_request`", needed: "at least one item in `descriptors`" })
         );
     }
-    let client_ip_header = header.unwrap_or(HeaderName::from_static("x-forwarded-for"));
+    let client_ip_header = header.unwrap_or(X_FORWARDED_FOR);
     Ok(FromRequest { client_ip_header, trusted_proxies, descriptors })
 }
