@@ -1,0 +1,7 @@
+//! Tests through real sockets and real programs, in one binary so that they link once.
+
+mod net_envoy;
+mod net_limits;
+mod net_serving;
+mod net_support;
+mod net_tls;
