@@ -132,7 +132,8 @@ impl<'a> Decision<'a> {
     }
 
     fn cause(&self) -> Option<&str> {
-        self.over_limit().then(|| self.fault.map(|fault| -> &str { fault.name() }).or_else(|| Some(self.headline()?.cause())))?
+        self.over_limit()
+            .then(|| self.fault.map(|fault| -> &str { fault.name() }).or_else(|| Some(self.headline()?.cause())))?
     }
 
     pub fn refused_by(&self) -> Option<&str> {

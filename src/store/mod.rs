@@ -5,6 +5,7 @@ pub mod local;
 pub mod memory;
 mod record;
 mod transaction;
+pub mod valkey;
 
 use std::any::Any;
 
