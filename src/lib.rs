@@ -2,6 +2,7 @@
 //!
 //! A call flows one way: `server` → `decision` → `rules` and `store` → `limit`.
 
+pub mod access_log;
 pub mod clock;
 pub mod decision;
 pub mod descriptor;
