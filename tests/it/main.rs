@@ -5,3 +5,4 @@ mod net_limits;
 mod net_serving;
 mod net_support;
 mod net_tls;
+mod rule_docs;
