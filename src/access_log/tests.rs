@@ -50,8 +50,8 @@ const SAMPLES: [(&str, &str); 11] = [
     ),
     (r#"host.example - - [2023-11-14T22:13:20+00:00] "GET / HTTP/1.0" 200 5"#, "1700000000000 none GET /"),
     (
-        r#"[2023-11-14T22:13:20.123Z] "POST /v1 HTTP/1.1" 429 RL 0 0 1 - "192.0.2.1" "a"b" "id" "api" "-""#,
-        r#"1700000000123 none POST /v1|user-agent: a"b|x-forwarded-for: 192.0.2.1|host: api"#,
+        r#"[2023-11-14T22:13:20.123Z] "POST /v1?q="1" HTTP/1.1" 429 RL 0 0 1 - "192.0.2.1" "a "b" 1" "id" "api" "-""#,
+        r#"1700000000123 none POST /v1?q="1"|user-agent: a "b" 1|x-forwarded-for: 192.0.2.1|host: api"#,
     ),
     (
         r#"[2023-11-14T22:13:20.123Z] "GET / HTTP/2" 200 - via_upstream - "-" 0 5 4 4 "-" "curl" "id" "api" "10.0.0.2:80" inbound|80|| 10.0.0.3:1 10.0.0.2:80 192.0.2.1:4000 - default"#,

@@ -67,21 +67,27 @@ fn unescape(line: &mut [u8], quote: usize) -> Option<(Span, usize)> {
 /// quoted field among the numbers, and has the peer as the fourth word after the upstream.
 fn envoy(line: &[u8], quote: usize, record: &mut Record) -> Result<(), Reason> {
     let mut next = quote;
-    // Envoy escapes nothing, so only a quote that ends a word ends a field.
-    let mut fields = std::iter::from_fn(|| {
-        let start = next + memchr(b'"', line.get(next..)?)? + 1;
+    // Envoy escapes nothing, so a field ends at the first quote after which the next word starts as expected.
+    let mut field = |may_follow: fn(&u8) -> bool| {
+        let start = next + memchr(b'"', &line[next..])? + 1;
         let mut quotes = memchr_iter(b'"', &line[start..]).map(|offset| start + offset);
-        next = quotes.find(|end| matches!(line.get(end + 1), None | Some(b' ')))? + 1;
+        next = 1 + quotes.find(|end| match &line[end + 1..] {
+            [b' ', first, ..] => may_follow(first),
+            rest => rest.is_empty(),
+        })?;
         Some(start..next - 1)
-    })
-    .peekable();
-    (record.method, record.path) = split_request_line(line, fields.next().ok_or(Reason::UnknownFormat)?)?;
-    let is_istio = fields.next_if(|field| line.get(field.end + 2).is_some_and(u8::is_ascii_digit)).is_some();
+    };
+    (record.method, record.path) = split_request_line(line, field(u8::is_ascii_digit).ok_or(Reason::UnknownFormat)?)?;
+    let first = field(|byte| *byte == b'"' || byte.is_ascii_digit()).ok_or(Reason::UnknownFormat)?;
+    let is_istio = line.get(first.end + 2).is_some_and(u8::is_ascii_digit);
+    let mut pending = Some(first).filter(|_| !is_istio);
     for name in ["x-forwarded-for", "user-agent", "x-request-id", "host"] {
-        record.add_header(Name::Known(name), fields.next().ok_or(Reason::UnknownFormat)?, line);
+        let value = pending.take().or_else(|| field(|byte| *byte == b'"')).ok_or(Reason::UnknownFormat)?;
+        record.add_header(Name::Known(name), value, line);
     }
-    let upstream = fields.next().filter(|_| is_istio);
-    record.peer = upstream.and_then(|upstream| parse_address(words(&line[upstream.end + 1..]).nth(3)?));
+    if is_istio && let Some(upstream) = field(|_| true) {
+        record.peer = words(&line[upstream.end + 1..]).nth(3).and_then(parse_address);
+    }
     Ok(())
 }
 
