@@ -45,6 +45,9 @@ pub fn parse(text: &[u8]) -> Option<IpAddr> {
     if let Some(address) = parse_ipv4(text) {
         return Some(address.into());
     }
+    if let Some(address) = parse_hex_ipv6(text) {
+        return Some(address.to_canonical());
+    }
     let text = Some(text.trim_ascii()).filter(|text| text.len() <= LONGEST_SPELLING)?;
     let text = str::from_utf8(text).ok()?;
     let host = match text.rsplit_once(':') {
@@ -75,6 +78,41 @@ fn parse_ipv4(text: &[u8]) -> Option<Ipv4Addr> {
         }
     }
     (dots == 3 && digits > 0).then(|| Ipv4Addr::from_bits(earlier << 8 | octet))
+}
+
+/// The usual spelling, hex groups and nothing else. The standard library is too slow at it for every call.
+fn parse_hex_ipv6(text: &[u8]) -> Option<Ipv6Addr> {
+    // A table, because a branch between digits and letters cannot be predicted.
+    const DIGITS: [u8; 256] = {
+        let (mut table, mut byte) = ([u8::MAX; 256], 0);
+        while byte < table.len() {
+            if let Some(digit) = (byte as u8 as char).to_digit(16) {
+                table[byte] = digit as u8;
+            }
+            byte += 1;
+        }
+        table
+    };
+    let (mut groups, mut count) = ([0u16; 8], 0);
+    let (mut rest, mut gap) = text.strip_prefix(b"::").map_or((text, None), |rest| (rest, Some(0)));
+    while !rest.is_empty() {
+        let digits = rest.iter().take(4).map(|byte| DIGITS[usize::from(*byte)]).take_while(|digit| *digit < 16);
+        let (group, length) = digits.fold((0, 0), |(group, length), digit| (group << 4 | u16::from(digit), length + 1));
+        *groups.get_mut(count).filter(|_| length > 0)? = group;
+        count += 1;
+        rest = match &rest[length..] {
+            [b':', b':', after @ ..] if gap.replace(count).is_none() => after,
+            [b':', after @ ..] if !after.is_empty() => after,
+            [] => &[],
+            _ => return None,
+        };
+    }
+    match gap {
+        Some(gap) if count < groups.len() => groups[gap..].rotate_left(count - gap),
+        None if count == groups.len() => {}
+        _ => return None,
+    }
+    Some(groups.into())
 }
 
 fn parse_cidr(text: &str) -> Option<IpNet> {
@@ -143,7 +181,32 @@ fn write_groups(groups: &[u16], out: &mut Vec<u8>) {
         if index > 0 {
             out.push(b':');
         }
-        let last_place = group.checked_ilog2().unwrap_or(0) / 4;
-        out.extend((0..=last_place).rev().map(|place| b"0123456789abcdef"[usize::from(group >> (4 * place) & 15)]));
+        let zeros = (group | 1).leading_zeros() / 4;
+        let aligned = group << (4 * zeros);
+        out.extend_from_slice(&[12, 8, 4, 0].map(|shift| b"0123456789abcdef"[usize::from(aligned >> shift & 15)]));
+        out.truncate(out.len() - zeros as usize);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_parsers_agree_with_the_standard_library() {
+        let mut random = fastrand::Rng::with_seed(11);
+        let mut text = |parts: &[&str]| -> String {
+            (0..random.usize(..10)).map(|_| parts[random.usize(..parts.len())]).collect()
+        };
+        let mut valid = (0, 0);
+        for _ in 0..50_000 {
+            let four = text(&["1.", "0.", "255.", "25", "6", "0", "."]);
+            assert_eq!(parse_ipv4(four.as_bytes()), four.parse().ok(), "{four}");
+            let six = text(&["0:", "aB:", "12c4:", "f:", "9:", "00e", "7", ":", "::"]);
+            assert_eq!(parse_hex_ipv6(six.as_bytes()), six.parse().ok(), "{six}");
+            valid.0 += usize::from(parse_ipv4(four.as_bytes()).is_some());
+            valid.1 += usize::from(parse_hex_ipv6(six.as_bytes()).is_some());
+        }
+        assert!(valid.0 > 100 && valid.1 > 100, "{valid:?}");
     }
 }
