@@ -85,6 +85,7 @@ impl Section {
         let nearest_in = |section: &Self| nearest(key, section.keys.iter().copied());
         let elsewhere = || ALL.iter().find_map(|section| Some((nearest_in(section)?, section.place)));
         let hint = match (nearest_in(self), elsewhere()) {
+            _ if key.contains('\u{A0}') => "it has a no-break space (U+00A0) where YAML needs a plain one".into(),
             (Some(meant), _) => format!("did you mean `{meant}`?"),
             (None, Some((meant, home))) => format!("did you mean `{meant}`, which goes {home}?"),
             (None, None) => format!("the keys here are {}", self.keys.join(", ")),

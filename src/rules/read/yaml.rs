@@ -74,7 +74,10 @@ impl Tree {
         };
         let mut builder = Builder::default();
         for event in Parser::new_from_str(source.strip_prefix('\u{FEFF}').unwrap_or(source)) {
-            let (event, span) = event.map_err(|error| fail(Cause::Syntax(excerpt(error.info())), error.marker()))?;
+            let (event, span) = event.map_err(|error| {
+                let hint = no_break_space_hint(source, error.marker().line()).unwrap_or_default();
+                fail(Cause::Syntax(excerpt(error.info()) + &hint), error.marker())
+            })?;
             builder.accept(event, &span.start).map_err(|cause| fail(cause, &span.start))?;
         }
         Ok(Self { file, text: builder.text, items: builder.items, documents: builder.pending })
@@ -83,6 +86,13 @@ impl Tree {
     pub fn documents(&self) -> impl Iterator<Item = Yaml<'_>> {
         self.documents.iter().map(|item| Yaml { tree: self, item })
     }
+}
+
+/// Text pasted from a web page can hold these. They look like spaces, and the parser stumbles on that line or the next.
+fn no_break_space_hint(source: &str, error_line: usize) -> Option<String> {
+    let mut nearby = (1..).zip(source.lines()).take(error_line).skip(error_line.saturating_sub(2));
+    let (line, _) = nearby.find(|(_, text)| text.contains('\u{A0}'))?;
+    Some(format!("; line {line} has a no-break space (U+00A0), which YAML does not read as a space"))
 }
 
 #[derive(Default)]

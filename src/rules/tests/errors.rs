@@ -115,6 +115,13 @@ fn block_style_mistakes_give_their_own_line() {
 }
 
 #[test]
+fn a_pasted_no_break_space_is_named() {
+    for body in ["charge:\u{A0}auto\nheaders: none", "descriptors:\n\u{A0}\u{A0}- key: a"] {
+        assert!(error(body).contains("no-break space"), "{}", error(body));
+    }
+}
+
+#[test]
 fn a_domain_is_needed_and_unique() {
     for text in ["", "# nothing\n", "descriptors: []", "domain:", "domain: ''"] {
         let said = RuleSet::parse("r.yaml", text).unwrap_err().to_string();
