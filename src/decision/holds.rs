@@ -29,7 +29,7 @@ pub enum HoldError {
     IdInUse,
     #[error("no hold has this id in this domain; it may have expired")]
     NotFound,
-    #[error("the hold has no descriptor at position {0}")]
+    #[error("the hold covers no limit of a descriptor at position {0}")]
     NoSuchDescriptor(usize),
 }
 
@@ -205,7 +205,8 @@ impl Engine {
         let Record::Hold(hold) = self.store().update([key], |cells| cells[0].record().clone()).await? else {
             return Err(HoldError::NotFound);
         };
-        if let Some((position, _)) = costs.iter().find(|(position, _)| *position >= MOST_HELD_DESCRIPTORS) {
+        let covers = |position| hold.parts.iter().any(|part| part.descriptor == position);
+        if let Some((position, _)) = costs.iter().find(|(position, _)| !covers(*position)) {
             return Err(HoldError::NoSuchDescriptor(*position));
         }
         let mut wants = Wants::default();

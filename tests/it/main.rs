@@ -1,8 +1,10 @@
 //! Tests through real sockets and real programs, in one binary so that they link once.
 
+mod harness;
 mod net_envoy;
 mod net_limits;
 mod net_serving;
 mod net_support;
 mod net_tls;
 mod rule_docs;
+mod serve;

@@ -1,0 +1,56 @@
+//! The command line: one file for each subcommand.
+
+mod ask;
+mod check;
+mod logging;
+mod output;
+mod serve;
+mod store_flags;
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A rate-limit decision service for Envoy and other gateways
+#[derive(Parser)]
+#[command(name = "cupo", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(Box<serve::Args>),
+    Check(check::Args),
+    Ask(ask::Args),
+}
+
+/// Errors of every kind end the same way, as a message and exit code 1.
+type Outcome = Result<ExitCode, Box<dyn Error>>;
+
+impl Command {
+    async fn run(self) -> Outcome {
+        match self {
+            Self::Serve(args) => args.run().await,
+            Self::Check(args) => args.run(),
+            Self::Ask(args) => args.run().await,
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(Box::from).and_then(|runtime| runtime.block_on(command.run())) {
+        Ok(code) => code,
+        // The reader, such as `head`, has all that it wants.
+        Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
+        Err(error) => {
+            _ = writeln!(io::stderr(), "error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! `cupo serve`.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Outcome;
+use super::logging::Logging;
+use super::store_flags::StoreFlags;
+use crate::clock::{BadDuration, parse_duration};
+use crate::decision;
+use crate::net::Address;
+use crate::rules::RuleFiles;
+use crate::server::{Server, Settings};
+
+/// Answer rate-limit calls from gateways
+///
+/// Rules are reloaded when their files change, and on SIGHUP. SIGTERM drains, saves and exits.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cupo serve --rules examples/edge.yaml")]
+pub(super) struct Args {
+    /// A rule file, or a folder of *.yaml and *.yml files
+    #[arg(long, env = "CUPO_RULES", value_name = "PATH")]
+    rules: PathBuf,
+
+    /// Where gateways call, as HOST:PORT or unix:PATH; port 0 picks a free one
+    #[arg(long, env = "CUPO_GRPC", value_name = "ADDR", default_value = "127.0.0.1:8081")]
+    grpc: Address,
+
+    /// Where /json, /check/DOMAIN, /healthcheck and /metrics are served
+    #[arg(long, env = "CUPO_HTTP", value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    http: Address,
+
+    /// Where the admin service and the status page are served
+    #[arg(long, env = "CUPO_ADMIN", value_name = "ADDR", default_value = "127.0.0.1:6070")]
+    admin: Address,
+
+    /// Threads that answer calls [default: the cores available]
+    #[arg(long, env = "CUPO_THREADS", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    threads: Option<usize>,
+
+    /// How long after SIGTERM calls are still answered, while health checks fail
+    #[arg(long, env = "CUPO_DRAIN", value_name = "TIME", default_value = "500ms", value_parser = duration_or_zero)]
+    drain: Duration,
+
+    /// Ask gRPC clients to reconnect after this long, which spreads them over new replicas
+    #[arg(long, env = "CUPO_MAX_CONNECTION_AGE", value_name = "TIME", value_parser = duration)]
+    max_connection_age: Option<Duration>,
+
+    /// Repeat the call, and the `metadata` of the rules that it passed, in each reply's dynamic metadata
+    #[arg(long, env = "CUPO_RESPONSE_METADATA")]
+    response_metadata: bool,
+
+    #[command(flatten)]
+    store: StoreFlags,
+
+    #[command(flatten)]
+    logging: Logging,
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, BadDuration> {
+    parse_duration(text).map(Duration::from_millis)
+}
+
+fn duration_or_zero(text: &str) -> Result<Duration, BadDuration> {
+    if matches!(text, "0" | "0s" | "0ms") { Ok(Duration::ZERO) } else { duration(text) }
+}
+
+impl Args {
+    fn settings(self) -> Result<Settings, Box<dyn Error>> {
+        Ok(Settings {
+            rules: RuleFiles::at(self.rules),
+            grpc: self.grpc.into(),
+            http: self.http.into(),
+            admin: self.admin.into(),
+            store: self.store.choice()?,
+            table: self.store.table(),
+            decisions: decision::Options { response_metadata: self.response_metadata, ..decision::Options::default() },
+            threads: self.threads.unwrap_or(Settings::default().threads),
+            drain: self.drain,
+            max_connection_age: self.max_connection_age,
+        })
+    }
+
+    pub async fn run(self) -> Outcome {
+        self.logging.start();
+        serve(self.settings()?).await
+    }
+}
+
+async fn serve(settings: Settings) -> Outcome {
+    // Caught from the start, so that a signal during loading waits its turn.
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let drain = settings.drain;
+    let server = Server::start(settings).await?;
+    let drain = loop {
+        tokio::select! {
+            _ = hangup.recv() => server.reload(),
+            _ = terminate.recv() => break drain,
+            _ = interrupt.recv() => break Duration::ZERO,
+        }
+    };
+    server.start_draining().await;
+    tracing::info!("stopping");
+    tokio::time::sleep(drain).await;
+    server.stop()?;
+    tracing::info!("stopped");
+    Ok(ExitCode::SUCCESS)
+}

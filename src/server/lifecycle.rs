@@ -1,0 +1,102 @@
+//! Starting and stopping, in the order that loses nothing.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::app::App;
+use super::grpc::GrpcRouter;
+use super::http::HttpRouter;
+use super::reload::{self, Reloader};
+use super::{Endpoint, Settings, stores};
+use crate::decision::Engine;
+use crate::net::{Address, BindError, Listener, Protocol, ServeOptions, ServerTls, TlsError, Workers};
+use crate::rules::{RuleError, Watcher};
+use crate::store::StoreError;
+use crate::store::local::OpenError;
+
+/// How long open calls get to finish once the listeners have closed.
+const GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Rules(#[from] RuleError),
+    #[error(transparent)]
+    Data(#[from] OpenError),
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] io::Error),
+}
+
+/// Where the listeners ended up, with port 0 resolved.
+#[derive(Clone, Debug)]
+pub struct Addresses {
+    pub grpc: Address,
+    pub http: Address,
+    pub admin: Address,
+}
+
+pub struct Server {
+    app: Arc<App>,
+    workers: Workers,
+    reloader: Reloader,
+    addresses: Addresses,
+}
+
+fn bind(endpoint: Endpoint, protocol: Protocol) -> Result<(Listener, ServeOptions), StartError> {
+    let tls = endpoint.tls.map(ServerTls::load).transpose()?;
+    Ok((Listener::bind(&endpoint.address)?, ServeOptions { protocol, tls, ..ServeOptions::default() }))
+}
+
+impl Server {
+    /// Ports open only once the rules and counts are loaded, so that no call is answered without them.
+    pub async fn start(settings: Settings) -> Result<Self, StartError> {
+        let mut watcher = Watcher::new(settings.rules);
+        let rules = watcher.poll(true).expect("a forced poll loads")?;
+        reload::announce(&rules);
+        let store = stores::open(settings.store, settings.table)?;
+        let app = Arc::new(App::new(Engine::new(rules, store, settings.decisions)));
+        app.set_serving(true).await;
+
+        let (grpc, grpc_options) = bind(settings.grpc, Protocol::Grpc)?;
+        let (http, http_options) = bind(settings.http, Protocol::Auto)?;
+        let (admin, admin_options) = bind(settings.admin, Protocol::Auto)?;
+        let addresses =
+            Addresses { grpc: grpc.address().clone(), http: http.address().clone(), admin: admin.address().clone() };
+
+        let workers = Workers::start(settings.threads)?;
+        let grpc_options = ServeOptions { max_connection_age: settings.max_connection_age, ..grpc_options };
+        workers.serve_per_thread(grpc, grpc_options, |_| GrpcRouter::new(&app));
+        workers.serve_per_thread(http, http_options, |_| HttpRouter::new(&app));
+        workers.serve(admin, admin_options, HttpRouter::new(&app));
+        let reloader = Reloader::start(Arc::clone(&app), watcher)?;
+
+        let Addresses { grpc, http, admin } = &addresses;
+        let store = app.engine.store().health().kind;
+        tracing::info!(%grpc, %http, %admin, store, threads = settings.threads, "serving");
+        Ok(Self { app, workers, reloader, addresses })
+    }
+
+    pub fn addresses(&self) -> &Addresses {
+        &self.addresses
+    }
+
+    pub fn reload(&self) {
+        self.reloader.force();
+    }
+
+    /// Health checks fail from now on, while calls are still answered.
+    pub async fn start_draining(&self) {
+        self.app.set_serving(false).await;
+    }
+
+    /// Finishes open calls, then saves. It blocks.
+    pub fn stop(self) -> Result<(), StoreError> {
+        self.workers.shutdown(GRACE);
+        self.app.engine.store().close()
+    }
+}

@@ -1,0 +1,58 @@
+//! Everything that decides how the service runs, whether it came from flags or from the environment.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::decision;
+use crate::net::{Address, TlsFiles};
+use crate::rules::RuleFiles;
+use crate::store::memory::TableOptions;
+
+pub struct Settings {
+    pub rules: RuleFiles,
+    pub grpc: Endpoint,
+    pub http: Endpoint,
+    pub admin: Endpoint,
+    pub store: StoreChoice,
+    pub table: TableOptions,
+    pub decisions: decision::Options,
+    pub threads: usize,
+    /// How long after SIGTERM calls are still taken, while health checks turn gateways away.
+    pub drain: Duration,
+    /// Of gRPC connections.
+    pub max_connection_age: Option<Duration>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let loopback = |port| Address::Tcp { host: "127.0.0.1".into(), port }.into();
+        Self {
+            rules: RuleFiles::at("rules"),
+            grpc: loopback(8081),
+            http: loopback(8080),
+            admin: loopback(6070),
+            store: StoreChoice::Memory,
+            table: TableOptions::default(),
+            decisions: decision::Options::default(),
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
+            drain: Duration::ZERO,
+            max_connection_age: None,
+        }
+    }
+}
+
+pub struct Endpoint {
+    pub address: Address,
+    pub tls: Option<TlsFiles>,
+}
+
+impl From<Address> for Endpoint {
+    fn from(address: Address) -> Self {
+        Self { address, tls: None }
+    }
+}
+
+pub enum StoreChoice {
+    Memory,
+    Local { folder: PathBuf },
+}

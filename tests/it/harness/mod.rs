@@ -1,0 +1,20 @@
+//! What the tests share: cupo and other programs to start, and clients to call them with.
+
+mod calls;
+mod cupo;
+mod envoy;
+mod in_process;
+mod program;
+mod web;
+
+pub use self::calls::{Client, header, request, verdicts};
+pub use self::cupo::{BINARY, Cupo, Ran, run};
+pub use self::envoy::Envoy;
+pub use self::in_process::{InProcess, NOON};
+pub use self::program::{Program, eventually, free_port};
+pub use self::web::{Answer, get, http};
+
+/// The text of a file in the repository.
+pub fn repo_file(path: &str) -> String {
+    std::fs::read_to_string(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}

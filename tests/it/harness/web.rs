@@ -1,0 +1,48 @@
+//! An HTTP/1.1 client.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request};
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+impl Answer {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|error| panic!("{error} in {self:?}"))
+    }
+}
+
+pub async fn get(address: impl Display, path: &str) -> Answer {
+    http::<&str>(address, &format!("GET {path}"), &[], "").await
+}
+
+/// `target` is `METHOD PATH`. The `host` header is the address unless one is given.
+pub async fn http<V: AsRef<[u8]>>(address: impl Display, target: &str, headers: &[(&str, V)], body: &str) -> Answer {
+    let address = address.to_string();
+    let stream = TokioIo::new(TcpStream::connect(&address).await.unwrap());
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    let (method, path) = target.split_once(' ').unwrap();
+    let mut request = Request::builder().method(method).uri(path);
+    for (name, value) in headers {
+        request = request.header(*name, HeaderValue::from_bytes(value.as_ref()).unwrap());
+    }
+    let mut request = request.body(Full::new(Bytes::from(body.to_owned()))).unwrap();
+    request.headers_mut().entry("host").or_insert(address.parse().unwrap());
+    let (head, body) = sender.send_request(request).await.unwrap().into_parts();
+    let body = String::from_utf8_lossy(&body.collect().await.unwrap().to_bytes()).into_owned();
+    Answer { status: head.status.as_u16(), headers: head.headers, body }
+}
