@@ -2,9 +2,10 @@
 
 use std::marker::PhantomData;
 
+use bytes::{Buf, BufMut};
 use prost::Message;
-use tonic::codec::{BufferSettings, Codec};
-use tonic_prost::{ProstDecoder, ProstEncoder};
+use tonic::Status;
+use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 #[allow(clippy::large_enum_variant, reason = "generated code")]
 mod packages {
@@ -25,31 +26,59 @@ pub use packages::ratelimit::config::ratelimit::v3 as config;
 /// A request's domain, keys and values are `string` here and `Bytes` in the Rust types.
 pub const DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptor_set.bin"));
 
-/// Room for a usual message. Buffers grow for larger ones.
+/// Buffers start with room for a usual message, where tonic's default is 8 kB each way for every call.
 const BUFFER_BYTES: usize = 256;
 /// How much of a stream's messages is gathered into one chunk (tonic's default).
 const CHUNK_BYTES: usize = 32 * 1024;
 
-/// The prost codec, without the two 8 kB buffers that it allocates for each call by default.
-struct SmallBufferCodec<E, D>(PhantomData<(E, D)>);
+/// The codec of every generated service. It keeps prost off tonic's buffer types, which are slow a byte at a time.
+struct LeanCodec<E, D>(PhantomData<(E, D)>);
 
-impl<E, D> Default for SmallBufferCodec<E, D> {
+impl<E, D> Default for LeanCodec<E, D> {
     fn default() -> Self {
         Self(PhantomData)
     }
 }
 
-impl<E: Message + 'static, D: Message + Default + 'static> Codec for SmallBufferCodec<E, D> {
+impl<E: Message + 'static, D: Message + Default + 'static> Codec for LeanCodec<E, D> {
     type Encode = E;
     type Decode = D;
-    type Encoder = ProstEncoder<E>;
-    type Decoder = ProstDecoder<D>;
+    type Encoder = Self;
+    type Decoder = Self;
 
-    fn encoder(&mut self) -> Self::Encoder {
-        ProstEncoder::new(BufferSettings::new(BUFFER_BYTES, CHUNK_BYTES))
+    fn encoder(&mut self) -> Self {
+        Self::default()
     }
 
-    fn decoder(&mut self) -> Self::Decoder {
-        ProstDecoder::new(BufferSettings::new(BUFFER_BYTES, CHUNK_BYTES))
+    fn decoder(&mut self) -> Self {
+        Self::default()
+    }
+}
+
+impl<E: Message, D> Encoder for LeanCodec<E, D> {
+    type Item = E;
+    type Error = Status;
+
+    fn encode(&mut self, message: E, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put_slice(&message.encode_to_vec());
+        Ok(())
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(BUFFER_BYTES, CHUNK_BYTES)
+    }
+}
+
+impl<E, D: Message + Default> Decoder for LeanCodec<E, D> {
+    type Item = D;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<D>, Status> {
+        let message = D::decode(buffer.copy_to_bytes(buffer.remaining()));
+        message.map(Some).map_err(|error| Status::internal(error.to_string()))
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(BUFFER_BYTES, CHUNK_BYTES)
     }
 }

@@ -12,7 +12,7 @@ use hyper::body::Incoming;
 use tokio::time::{Sleep, sleep};
 use tonic::{Code, Status};
 
-use super::budget::{Exhausted, Reservation};
+use super::budget::{Awaiting, Exhausted, Reservation};
 
 /// The largest gRPC message or HTTP body accepted.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -77,8 +77,16 @@ impl From<Bytes> for Body {
 }
 
 impl Body {
-    pub(super) fn arriving(source: Source, reservation: Reservation, timeout: Duration) -> Self {
-        Self(State::Arriving(Box::new(Arriving { source, received: 0, reservation, timeout, deadline: None })))
+    /// While the body is awaited, `overhead` bytes are reserved beside those received.
+    pub(super) fn arriving(source: Source, overhead: usize, reservation: Reservation, timeout: Duration) -> Self {
+        Self(State::Arriving(Box::new(Arriving {
+            source,
+            received: 0,
+            overhead,
+            reservation,
+            timeout,
+            deadline: None,
+        })))
     }
 
     /// Reads the whole body.
@@ -124,6 +132,7 @@ impl http_body::Body for Body {
 struct Arriving {
     source: Source,
     received: usize,
+    overhead: usize,
     /// Covers what has been received, since the reader keeps that until the rest comes.
     reservation: Reservation,
     timeout: Duration,
@@ -141,7 +150,7 @@ impl Arriving {
             self.received += next.as_ref().map_or(0, Bytes::len);
             return Poll::Ready(next.map(Ok));
         }
-        self.reservation.grow_to(self.received).map_err(BodyError::from)?;
+        self.reservation.grow_to(self.overhead + self.received, Awaiting::Client).map_err(BodyError::from)?;
         ready!(self.deadline.get_or_insert_with(|| Box::pin(sleep(self.timeout))).as_mut().poll(cx));
         Poll::Ready(Some(Err(BodyError::TimedOut)))
     }

@@ -1,11 +1,11 @@
 //! What the application provides.
 
 use std::convert::Infallible;
-use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{Request, Response};
 use tonic::codegen::StdError;
 use tower_service::Service;
@@ -39,13 +39,10 @@ impl<H: Handler> Handler for Arc<H> {
     }
 }
 
-/// Passes a request to a generated tonic server.
-pub async fn call_service<S>(service: &S, request: Request<Body>) -> S::Response
+/// Passes a request to a generated tonic server. Those are always ready, so `poll_ready` is skipped.
+pub fn call_service<S>(service: &S, request: Request<Body>) -> impl Future<Output = S::Response> + use<S>
 where
     S: Service<Request<Body>, Error = Infallible> + Clone,
 {
-    let mut service = service.clone();
-    let Ok(()) = poll_fn(|cx| service.poll_ready(cx)).await;
-    let Ok(response) = service.call(request).await;
-    response
+    service.clone().call(request).map(|Ok(response)| response)
 }

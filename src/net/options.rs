@@ -29,7 +29,8 @@ pub struct ServeOptions {
 pub struct Limits {
     /// Further connections are closed at once.
     pub max_connections: usize,
-    /// Bytes held for unfinished calls. Once they are spent, each connection may still hold a small share.
+    /// Bytes held for unfinished calls, at most half of them while waiting for clients. Once they are spent, each
+    /// connection may still hold a small share.
     pub max_buffered_bytes: usize,
     /// For the TLS handshake, and again for the HTTP/2 preface or the first request's headers.
     pub handshake_timeout: Duration,

@@ -34,8 +34,8 @@ pub(super) enum Failure {
 }
 
 impl Session {
-    pub fn body(&self, source: Source) -> Body {
-        Body::arriving(source, self.account.reservation(), self.limits.body_timeout)
+    pub fn body(&self, source: Source, overhead: usize) -> Body {
+        Body::arriving(source, overhead, self.account.reservation(), self.limits.body_timeout)
     }
 
     pub async fn handshake<T>(&self, step: impl Future<Output = Result<T, impl Into<StdError>>>) -> Result<T, Failure> {

@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use tonic::codegen::StdError;
 
 use super::body::{Body, Source};
+use super::budget::footprint;
 use super::options::{MAX_HEADER_BYTES, MAX_STREAMS, WINDOW_BYTES};
 use super::session::{Failure, Session};
 use super::{Handler, Limits, Stream};
@@ -92,9 +93,12 @@ impl<H: Handler> OpenRequest<H> {
         request: Request<Incoming>,
     ) -> Result<Response<impl http_body::Body<Data = Bytes, Error = StdError>>, Infallible> {
         let Shared { session, handler, .. } = &*self.0;
-        let request = request.map(|body| {
-            if body.is_end_stream() { Body::from(Bytes::new()) } else { session.body(Source::Hyper(body)) }
-        });
+        let request = if request.body().is_end_stream() {
+            request.map(|_| Body::from(Bytes::new()))
+        } else {
+            let overhead = footprint(&request);
+            request.map(|body| session.body(Source::Hyper(body), overhead))
+        };
         let response = H::handle(handler, request, &session.peer).await;
         Ok(response.map(|body| {
             body.map_err(move |error| {

@@ -177,20 +177,29 @@ async fn unfinished_requests_share_a_budget_that_shuts_nobody_out() {
     greedy.assert_served().await;
     until(|| server.counters.total(Event::CallRefused) >= 40).await;
 
+    let mut other = RawClient::connect(&server).await;
+    (0..25).for_each(|_| _ = other.call("wait", "1H"));
+    other.assert_served().await;
+    assert_eq!(server.script.waiting(), 25, "half of the budget is kept for complete requests");
+    (0..100).for_each(|_| _ = other.call("wait", "1H"));
+    other.assert_served().await;
+    assert!(server.script.waiting() < 60, "{}", server.script.waiting());
+
     let channel = server.channel().await;
+    let before = server.script.waiting();
     let (reply, ()) = tokio::join!(ask(&channel, "wait"), async {
-        until(|| server.script.waiting() == 1).await;
-        server.script.permits.add_permits(1);
+        until(|| server.script.waiting() > before).await;
+        server.script.permits.add_permits(before + 1);
     });
-    assert!(reply.is_ok());
+    assert!(reply.is_ok(), "every connection has a share of its own");
     assert_eq!(ask(&channel, vec![b'x'; 2 << 20]).await.unwrap_err().code(), tonic::Code::Unavailable);
 
-    drop(greedy);
+    drop((greedy, other));
     until(|| server.counters.open_connections() == 1).await;
     let mut client = RawClient::connect(&server).await;
-    (0..40).for_each(|_| _ = client.call("wait", "1H"));
+    (0..50).for_each(|_| _ = client.call("wait", "1H"));
     client.assert_served().await;
-    assert_eq!(server.script.waiting(), 40, "the budget is free again");
+    assert_eq!(server.script.waiting(), 50, "the budget is free again");
 }
 
 #[tokio::test]

@@ -13,12 +13,10 @@ use tonic::Status;
 
 use super::reply::Reply;
 use crate::net::body::{Body, BodyError, Source};
-use crate::net::budget::Reservation;
+use crate::net::budget::{Awaiting, Reservation, footprint};
 use crate::net::counters::Event;
 use crate::net::session::Session;
 
-/// An allowance for the stream, future and usual headers of a waiting call.
-const CALL_BYTES: usize = 4096;
 /// Deadlines are not even read until a call has queued this long.
 const SHORTEST_QUEUE_TO_SHED: Duration = Duration::from_millis(1);
 
@@ -58,14 +56,15 @@ where
             return None;
         }
 
-        let mut held = CALL_BYTES + request.headers().values().map(|value| value.len()).sum::<usize>();
+        let (mut held, mut awaiting) = (footprint(&request), Awaiting::Client);
         let request = request.map(|mut stream| match stream.poll_data(cx) {
             Poll::Ready(Some(Ok(whole))) if stream.is_end_stream() => {
                 held += whole.len();
+                awaiting = Awaiting::Handler;
                 Body::from(whole)
             }
-            Poll::Ready(Some(Ok(first))) => self.session.body(Source::H2 { first: Some(first), stream }),
-            _ => self.session.body(Source::H2 { first: None, stream }),
+            Poll::Ready(Some(Ok(first))) => self.session.body(Source::H2 { first: Some(first), stream }, 0),
+            _ => self.session.body(Source::H2 { first: None, stream }, 0),
         });
         self.slot.set(Some((self.handle)(request)));
         let stage = match poll_slot(&mut self.slot, cx) {
@@ -79,7 +78,13 @@ where
             Poll::Pending => Stage::Handling(std::mem::replace(&mut self.slot, Box::pin(None)), respond),
         };
         let reservation = self.session.account.reservation();
-        Some(Waiting { stage: Some(stage), held, reservation, stall_timeout: self.session.limits.body_timeout })
+        Some(Waiting {
+            stage: Some(stage),
+            held,
+            awaiting,
+            reservation,
+            stall_timeout: self.session.limits.body_timeout,
+        })
     }
 }
 
@@ -94,6 +99,7 @@ pub(super) struct Waiting<F, B> {
     stage: Option<Stage<F, B>>,
     /// Bytes held for the request.
     held: usize,
+    awaiting: Awaiting,
     reservation: Reservation,
     stall_timeout: Duration,
 }
@@ -119,7 +125,7 @@ where
                         break;
                     } else if let Poll::Ready(response) = poll_slot(&mut slot, cx) {
                         this.stage = Reply::begin(&mut respond, response).map(Stage::Replying);
-                    } else if this.reservation.grow_to(this.held).is_err() {
+                    } else if this.reservation.grow_to(this.held, this.awaiting).is_err() {
                         refuse(respond, BodyError::Overloaded.into());
                     } else {
                         this.stage = Some(Stage::Handling(slot, respond));
@@ -129,7 +135,7 @@ where
                 // Dropping an unfinished reply resets its stream.
                 Stage::Replying(mut reply) => {
                     if reply.poll_send(cx, this.stall_timeout).is_pending()
-                        && this.reservation.grow_to(this.held + reply.unsent_bytes()).is_ok()
+                        && this.reservation.grow_to(this.held + reply.unsent_bytes(), Awaiting::Client).is_ok()
                     {
                         this.stage = Some(Stage::Replying(reply));
                         return Poll::Pending;
