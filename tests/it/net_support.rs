@@ -170,6 +170,7 @@ pub const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
+const WINDOW_UPDATE: u8 = 8;
 pub const END_STREAM: u8 = 1;
 pub const END_HEADERS: u8 = 4;
 const METHOD_PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
@@ -183,7 +184,7 @@ pub struct RawClient {
 }
 
 impl RawClient {
-    /// Returns once the server's settings have arrived and been acknowledged.
+    /// Returns once the server's settings are acknowledged and its larger window has arrived.
     pub async fn connect(server: &Server) -> Self {
         let queued = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
         let mut client = Self { socket: server.socket().await, queued, authority: "cupo", next_stream: 1 };
@@ -192,6 +193,7 @@ impl RawClient {
         assert_eq!(client.read_frame().await.0, SETTINGS);
         client.frame(SETTINGS, 1, 0, &[]);
         client.flush().await;
+        while client.read_frame().await.0 != WINDOW_UPDATE {}
         client
     }
 
