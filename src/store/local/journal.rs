@@ -19,6 +19,8 @@ const SMALLEST_VOLUME: u64 = 64 << 10;
 /// A value ends with the format, whether it ends its frame, and a checksum.
 const TRAILER: usize = 6;
 
+const RESTORED_AT_ONCE: usize = 256;
+
 /// Counters churn and other records seldom do, so each has a journal that is compacted at its own pace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -199,10 +201,15 @@ impl Replay<'_> {
         self.frame.extend_from_slice(part);
         if *ends_frame == 1 {
             let (mut rest, now) = (&self.frame[..], self.table.now());
+            let mut records = Vec::with_capacity(RESTORED_AT_ONCE);
             while !rest.is_empty() {
                 let (key, stored, after) = entry::decode(rest)?;
-                self.table.restore(key, stored, now);
+                records.push((key, stored));
                 rest = after;
+                if records.len() == RESTORED_AT_ONCE || rest.is_empty() {
+                    self.table.restore_all(&mut records, now);
+                    records.clear();
+                }
             }
             self.frame.clear();
         }

@@ -79,8 +79,14 @@ impl Shard {
         with_slots!(self, key.class(), |mut; slots| slots.remove(key));
     }
 
+    /// Brings fixed windows into the cache. In so short a loop the misses overlap; later they would come one by one.
+    pub fn prefetch(&self, keys: impl Iterator<Item = Key>) {
+        std::hint::black_box(keys.filter(|key| self.windows.get(*key).is_some()).count());
+    }
+
     pub fn drain_unsaved(&mut self, visit: &mut dyn Visit) {
         let mut unsaved = std::mem::take(&mut self.unsaved);
+        self.prefetch(unsaved.iter().copied());
         for &key in &unsaved {
             with_slots!(self, key.class(), |mut; slots| slots.show_and_mark_saved(key, visit));
         }

@@ -146,7 +146,19 @@ impl Table {
     /// Takes in a record that is already saved elsewhere; an expired one removes the key. A counter is dropped if
     /// there is no room for it. Any other record is always kept, so that a lower bound never loses a balance.
     pub fn restore(&self, key: Key, stored: Stored, now: Millis) {
-        let mut shard = self.lock(self.index_of(key));
+        self.restore_in(&mut self.lock(self.index_of(key)), key, stored, now);
+    }
+
+    /// The same for many, in order, which it leaves empty. It is much faster if neighbours share a shard.
+    pub fn restore_all(&self, records: &mut [(Key, Stored)], now: Millis) {
+        for run in records.chunk_by_mut(|one, next| self.index_of(one.0) == self.index_of(next.0)) {
+            let mut shard = self.lock(self.index_of(run[0].0));
+            shard.prefetch(run.iter().map(|(key, _)| *key));
+            run.iter_mut().for_each(|(key, stored)| self.restore_in(&mut shard, *key, std::mem::take(stored), now));
+        }
+    }
+
+    fn restore_in(&self, shard: &mut Shard, key: Key, stored: Stored, now: Millis) {
         let old = shard.take(key, now, &self.shapes);
         let new = (stored.expires > now).then_some(stored);
         if key.class() == Class::Assignment {
