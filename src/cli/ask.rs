@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::Outcome;
+use super::client_tls::ClientTlsFlags;
 use super::output::{print, table};
 use crate::descriptor::{Entries, Printable};
 use crate::limit::{Unit, Window, Zone};
@@ -46,11 +47,14 @@ pub(super) struct Args {
     /// Print the reply as JSON
     #[arg(long, env = "CUPO_JSON")]
     json: bool,
+
+    #[command(flatten)]
+    tls: ClientTlsFlags,
 }
 
 impl Args {
     pub async fn run(self) -> Outcome {
-        let mut client = RateLimitServiceClient::new(net::connect(&self.grpc, None).await?);
+        let mut client = RateLimitServiceClient::new(net::connect(&self.grpc, self.tls.tls().as_ref()).await?);
         let response = tokio::time::timeout(PATIENCE, client.should_rate_limit(self.request())).await;
         let response = response.map_err(|_| format!("{} gave no answer within {} s", self.grpc, PATIENCE.as_secs()))?;
         let failed = |status: tonic::Status| format!("{}: {}", self.grpc, Printable(status.message().as_bytes()));

@@ -2,10 +2,12 @@
 
 mod ask;
 mod check;
+mod client_tls;
 mod logging;
 mod output;
 mod serve;
 mod store_flags;
+mod tls_flags;
 
 use std::error::Error;
 use std::io::{self, Write};

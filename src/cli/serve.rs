@@ -11,11 +11,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Outcome;
 use super::logging::Logging;
 use super::store_flags::StoreFlags;
+use super::tls_flags::TlsFlags;
 use crate::clock::{BadDuration, parse_duration};
 use crate::decision;
 use crate::net::Address;
 use crate::rules::RuleFiles;
-use crate::server::{Server, Settings};
+use crate::server::{Endpoint, Server, Settings};
 
 /// Answer rate-limit calls from gateways
 ///
@@ -59,6 +60,9 @@ pub(super) struct Args {
     store: StoreFlags,
 
     #[command(flatten)]
+    tls: TlsFlags,
+
+    #[command(flatten)]
     logging: Logging,
 }
 
@@ -74,9 +78,9 @@ impl Args {
     fn settings(self) -> Result<Settings, Box<dyn Error>> {
         Ok(Settings {
             rules: RuleFiles::at(self.rules),
-            grpc: self.grpc.into(),
-            http: self.http.into(),
-            admin: self.admin.into(),
+            grpc: Endpoint { address: self.grpc, tls: self.tls.grpc.files() },
+            http: Endpoint { address: self.http, tls: self.tls.http.files() },
+            admin: Endpoint { address: self.admin, tls: self.tls.admin.files() },
             store: self.store.choice()?,
             table: self.store.table(),
             decisions: decision::Options { response_metadata: self.response_metadata, ..decision::Options::default() },
