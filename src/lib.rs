@@ -9,6 +9,7 @@ pub mod decision;
 pub mod descriptor;
 pub mod limit;
 pub mod net;
+pub mod observe;
 pub mod proto;
 pub mod proto_json;
 pub mod rules;

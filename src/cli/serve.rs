@@ -86,6 +86,7 @@ impl Args {
             decisions: decision::Options { response_metadata: self.response_metadata, ..decision::Options::default() },
             threads: self.threads.unwrap_or(Settings::default().threads),
             drain: self.drain,
+            observe: Default::default(),
             max_connection_age: self.max_connection_age,
         })
     }

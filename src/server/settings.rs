@@ -16,6 +16,7 @@ pub struct Settings {
     pub store: StoreChoice,
     pub table: TableOptions,
     pub decisions: decision::Options,
+    pub observe: crate::observe::Settings,
     pub threads: usize,
     /// How long after SIGTERM calls are still taken, while health checks turn gateways away.
     pub drain: Duration,
@@ -34,6 +35,7 @@ impl Default for Settings {
             store: StoreChoice::Memory,
             table: TableOptions::default(),
             decisions: decision::Options::default(),
+            observe: Default::default(),
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             drain: Duration::ZERO,
             max_connection_age: None,
