@@ -1,5 +1,6 @@
 //! Tests through real sockets and real programs, in one binary so that they link once.
 
+mod durability;
 mod durability_format;
 mod harness;
 mod net_envoy;
