@@ -4,6 +4,12 @@ headers: ratelimit
 keys:
   ip: {type: ip}
   route: {type: route, templates: ["/users/{id}"]}
+  tenant: {show: true}
+# The descriptors that Envoy would send, for `cupo simulate` and /check/edge.
+from_request:
+  descriptors:
+    - ip=${client_ip}
+    - tenant=${header.x-tenant},route=${path}
 descriptors:
   # Each client address.
   - key: ip
