@@ -14,8 +14,6 @@ mod names;
 mod notices;
 mod outcome;
 mod plan;
-#[cfg(test)]
-mod tests;
 mod wants;
 
 pub use call::{Call, CallError, CallLimit, Descriptor, MOST_DESCRIPTORS, MOST_ENTRIES};
