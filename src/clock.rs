@@ -1,7 +1,7 @@
 //! The one source of wall-clock time, so that tests and replays can supply their own.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 /// Milliseconds: since the Unix epoch for a moment, otherwise a length of time.
@@ -19,6 +19,8 @@ pub const NEVER: Millis = (1 << 48) - 1;
 pub enum Clock {
     #[default]
     System,
+    /// The system's, plus so many milliseconds. Clones share the shift.
+    Shifted(Arc<AtomicI64>),
     Manual(ManualClock),
 }
 
@@ -28,7 +30,17 @@ impl Clock {
             Self::System => SystemTime::now()
                 .duration_since(UNIX_EPOCH)
                 .map_or(0, |since| since.as_secs() * SECOND + Millis::from(since.subsec_millis())),
+            Self::Shifted(shift) => Self::System.now().saturating_add_signed(shift.load(Ordering::Relaxed)),
             Self::Manual(clock) => clock.now(),
+        }
+    }
+
+    /// Sets a shifted clock by another, which showed `theirs` at some moment since this one showed `asked`.
+    /// It moves no further than that proves necessary, so a slow answer does it no harm.
+    pub fn follow(&self, theirs: Millis, asked: Millis) {
+        if let Self::Shifted(shift) = self {
+            let nearest = theirs.max(asked).min(self.now());
+            shift.fetch_add(theirs.wrapping_sub(nearest).cast_signed(), Ordering::Relaxed);
         }
     }
 }

@@ -6,7 +6,7 @@ use super::wants::Wants;
 use crate::clock::{DAY, Millis};
 use crate::limit::{Charge, Count, Holder, Meter};
 use crate::rules::ChargeMode;
-use crate::store::{Cell, Cells, Durability, Record, Transaction, Wanted};
+use crate::store::{Cell, Cells, Durability, Leeway, Record, Transaction, Wanted};
 
 const MOST_REPEATS: u64 = 10;
 const RECEIPT_LIFETIME: Millis = DAY;
@@ -140,6 +140,24 @@ impl Transaction for Judge {
 
     fn boxed_clone(&self) -> Box<dyn Transaction> {
         Box::new(self.clone())
+    }
+
+    /// What is charged depends on a count only through the verdicts, except that a refund stops at zero.
+    fn narrow(&self, leeways: &mut [Leeway]) {
+        for check in &self.checks {
+            let needed = u128::from(check.verdict.used_before) + u128::from(check.cost.max(1));
+            let capacity = u128::from(check.meter.capacity());
+            leeways[check.cell].narrow(match capacity.checked_sub(needed) {
+                _ if check.refund => Leeway::NONE,
+                Some(spare) => Leeway { above: spare as u64, ..Leeway::ANY },
+                None => Leeway { below: (needed - capacity - 1).try_into().unwrap_or(u64::MAX), ..Leeway::ANY },
+            });
+        }
+    }
+
+    /// A slot may be released, or a balance topped up, through another replica just before the client calls again.
+    fn is_lasting_refusal(&self) -> bool {
+        self.checks.iter().any(|check| check.verdict.refuses && !check.is_strict())
     }
 }
 

@@ -25,7 +25,7 @@ pub use counters::{Counters, Event};
 pub use handler::{Handler, Peer, call_service};
 pub use listener::{BindError, Listener};
 pub use options::{Limits, Protocol, ServeOptions};
-pub use tls::{ClientIdentity, ClientTls, ServerTls, TlsError, TlsFiles, crypto_provider};
+pub use tls::{ClientIdentity, ClientTls, ServerTls, TlsError, TlsFiles, crypto_provider, read_pem};
 pub use workers::Workers;
 
 use tokio::io::{AsyncRead, AsyncWrite};

@@ -14,6 +14,7 @@ use crate::net::{Address, BindError, Listener, Protocol, ServeOptions, ServerTls
 use crate::rules::{RuleError, Watcher};
 use crate::store::StoreError;
 use crate::store::local::OpenError;
+use crate::store::valkey::ValkeyError;
 
 /// How long open calls get to finish once the listeners have closed.
 const GRACE: Duration = Duration::from_secs(2);
@@ -24,6 +25,8 @@ pub enum StartError {
     Rules(#[from] RuleError),
     #[error(transparent)]
     Data(#[from] OpenError),
+    #[error("cannot use the store: {0}")]
+    Store(#[from] ValkeyError),
     #[error(transparent)]
     Bind(#[from] BindError),
     #[error(transparent)]

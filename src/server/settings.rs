@@ -7,6 +7,7 @@ use crate::decision;
 use crate::net::{Address, TlsFiles};
 use crate::rules::RuleFiles;
 use crate::store::memory::TableOptions;
+use crate::store::valkey::ValkeyOptions;
 
 pub struct Settings {
     pub rules: RuleFiles,
@@ -57,4 +58,5 @@ impl From<Address> for Endpoint {
 pub enum StoreChoice {
     Memory,
     Local { folder: PathBuf },
+    Valkey(Box<ValkeyOptions>),
 }

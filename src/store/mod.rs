@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 pub use key::{Class, Key, Name, Secret};
 pub use memory::{MemoryStore, Table};
 pub use record::{Assignment, Change, Hold, HoldPart, Notice, Override, PINNED, Record, Stored};
-pub use transaction::{Cell, Cells, Durability, Transaction, Wanted};
+pub use transaction::{Cell, Cells, Durability, Leeway, Transaction, Wanted};
 
 use crate::clock::Millis;
 
@@ -32,7 +32,7 @@ pub trait Store: Send + Sync {
     }
 
     /// About `most` live records of a class that is not a counter, from where the page that gave `cursor` ended.
-    /// An empty cursor starts at the beginning.
+    /// An empty cursor starts at the beginning. A remote store lists only assignments and records that never expire.
     fn list<'a>(&'a self, class: Class, cursor: &'a str, most: usize) -> BoxFuture<'a, Result<Page, StoreError>> {
         Box::pin(async move { self.table().list(class, cursor, most) })
     }
@@ -69,6 +69,18 @@ pub struct Page {
     pub records: Vec<(Key, Record)>,
     /// Empty after the last page.
     pub next: String,
+}
+
+impl Page {
+    fn cursor_after(last: Key) -> String {
+        format!("{:032x}", u128::from_be_bytes(last.to_bytes()))
+    }
+
+    /// The key after which the page for `cursor` starts.
+    fn start(cursor: &str) -> Result<Option<Key>, StoreError> {
+        let number = (!cursor.is_empty()).then(|| u128::from_str_radix(cursor, 16)).transpose();
+        Ok(number.map_err(|_| StoreError::BadCursor)?.map(|number| Key::from_bytes(number.to_be_bytes())))
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -16,6 +16,33 @@ pub trait Transaction: Any + Send {
     fn run(&mut self, cells: &mut Cells);
 
     fn boxed_clone(&self) -> Box<dyn Transaction>;
+
+    /// Narrows the leeway of each cell to what the last run allows. It counts only for fixed windows.
+    fn narrow(&self, leeways: &mut [Leeway]) {
+        leeways.fill(Leeway::NONE);
+    }
+
+    /// Whether the last run refused a call, for a reason that is likely to hold a moment from now.
+    fn is_lasting_refusal(&self) -> bool {
+        false
+    }
+}
+
+/// How far a fixed window's count could have been from what a run saw, with the run still adding the same to it and
+/// doing the same to every other cell. It lets replicas charge one window at once without conflict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leeway {
+    pub below: u64,
+    pub above: u64,
+}
+
+impl Leeway {
+    pub const NONE: Self = Self { below: 0, above: 0 };
+    pub const ANY: Self = Self { below: u64::MAX, above: u64::MAX };
+
+    pub fn narrow(&mut self, other: Self) {
+        *self = Self { below: self.below.min(other.below), above: self.above.min(other.above) };
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use rustls::crypto::CryptoProvider;
 
 pub use client::{ClientIdentity, ClientTls};
+pub use pem::read_pem;
 pub use server::{ServerTls, TlsFiles};
 
 /// The cryptography behind every TLS connection.

@@ -10,6 +10,11 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::TlsError;
 
+/// For a library that parses PEM itself.
+pub fn read_pem(path: &Path) -> Result<Vec<u8>, TlsError> {
+    Ok(PemFile::read(path)?.text)
+}
+
 /// A file's contents at one moment.
 #[derive(PartialEq, Eq)]
 pub(super) struct PemFile {

@@ -58,6 +58,10 @@ impl Shard {
         with_slots!(self, key.class(), |; slots| Some(slots.get(key).filter(|slot| slot.expires() > now)?.view(look)))
     }
 
+    pub fn copy(&self, key: Key, now: Millis) -> Option<Stored> {
+        with_slots!(self, key.class(), |; slots| Some(slots.get(key).filter(|slot| slot.expires() > now)?.copy()))
+    }
+
     /// Moves the record out; an expired one comes out empty. It must be put back.
     pub fn take(&mut self, key: Key, now: Millis, shapes: &Shapes) -> Option<Stored> {
         let stored = with_slots!(self, key.class(), |mut; slots| slots.take(key))?;

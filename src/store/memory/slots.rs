@@ -77,6 +77,10 @@ impl<V: Value> Slot<V> {
         self.value.view(self.expires(), look)
     }
 
+    pub fn copy(&self) -> Stored {
+        Stored { record: self.view(Record::clone), expires: self.expires(), heat: self.heat() }
+    }
+
     fn show(&self, visit: &mut dyn Visit) {
         self.view(|record| visit(self.key, record, self.expires(), self.heat()));
     }

@@ -143,6 +143,21 @@ impl Table {
         self.lock(self.index_of(key)).view(key, now, look)
     }
 
+    /// A record that is missing or expired comes out empty.
+    pub(in crate::store) fn copy(&self, key: Key, now: Millis) -> Stored {
+        self.lock(self.index_of(key)).copy(key, now).unwrap_or_default()
+    }
+
+    /// Keeps a copy of a remote record other than an assignment, if there is room. An expired one removes the key.
+    pub(in crate::store) fn cache(&self, key: Key, stored: Stored, now: Millis) {
+        let mut shard = self.lock(self.index_of(key));
+        if stored.expires <= now {
+            shard.remove(key);
+        } else if shard.view(key, 0, |_| ()).is_some() || shard.make_room(key.class(), false, now, &self.shapes) {
+            shard.put(key, stored, false);
+        }
+    }
+
     /// Takes in a record that is already saved elsewhere; an expired one removes the key. A counter is dropped if
     /// there is no room for it. Any other record is always kept, so that a lower bound never loses a balance.
     pub fn restore(&self, key: Key, stored: Stored, now: Millis) {
@@ -206,11 +221,7 @@ impl Table {
 
     /// Pages follow the order of keys, so that changes between pages neither repeat nor hide other records.
     pub(in crate::store) fn list(&self, class: Class, cursor: &str, most: usize) -> Result<Page, StoreError> {
-        let after = match cursor {
-            "" => None,
-            _ => Some(u128::from_str_radix(cursor, 16).map_err(|_| StoreError::BadCursor)?),
-        };
-        let after = after.map(|number| Key::from_bytes(number.to_be_bytes()));
+        let after = Page::start(cursor)?;
         let (mut page, now) = (Page::default(), self.now());
         for shard in after.map_or(0, |key| self.index_of(key))..self.shards.len() {
             let mut keys = Vec::new();
@@ -218,7 +229,7 @@ impl Table {
             keys.sort_unstable();
             for key in keys {
                 if let Some((last, _)) = page.records.last().filter(|_| page.records.len() >= most) {
-                    page.next = format!("{:032x}", u128::from_be_bytes(last.to_bytes()));
+                    page.next = Page::cursor_after(*last);
                     return Ok(page);
                 }
                 page.records.extend(self.view(key, now, |record| (key, record.clone())));

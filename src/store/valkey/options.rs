@@ -7,6 +7,7 @@ use std::{fmt, fs};
 
 use percent_encoding::percent_decode_str;
 
+use super::failure::Failure;
 use crate::net::ClientIdentity;
 
 const SERVER_PORT: u16 = 6379;
@@ -172,12 +173,12 @@ impl Credentials {
 
 impl Password {
     /// A file's line ending, and its byte-order mark if it has one, are no part of the password.
-    pub fn read(&self) -> Result<String, String> {
+    pub(super) fn read(&self) -> Result<String, Failure> {
         match self {
             Self::Text(text) => Ok(text.clone()),
             Self::File(path) => match fs::read_to_string(path) {
                 Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()),
-                Err(cause) => Err(format!("cannot read the password file {}: {cause}", path.display())),
+                Err(cause) => Err(Failure::PasswordFile { path: path.clone(), cause }),
             },
         }
     }
