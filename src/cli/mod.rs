@@ -8,6 +8,7 @@ mod output;
 mod serve;
 mod store_flags;
 mod tls_flags;
+mod xds_flags;
 
 use std::error::Error;
 use std::io::{self, Write};

@@ -12,11 +12,12 @@ use super::Outcome;
 use super::logging::Logging;
 use super::store_flags::StoreFlags;
 use super::tls_flags::TlsFlags;
+use super::xds_flags::XdsFlags;
 use crate::clock::{BadDuration, parse_duration};
 use crate::decision;
 use crate::net::Address;
 use crate::rules::RuleFiles;
-use crate::server::{Endpoint, Server, Settings};
+use crate::server::{Endpoint, HealthNeeds, RuleSource, Server, Settings, XdsOptions};
 
 /// Answer rate-limit calls from gateways
 ///
@@ -25,8 +26,8 @@ use crate::server::{Endpoint, Server, Settings};
 #[command(after_help = "Example:\n  cupo serve --rules examples/edge.yaml")]
 pub(super) struct Args {
     /// A rule file, or a folder of *.yaml and *.yml files
-    #[arg(long, env = "CUPO_RULES", value_name = "PATH")]
-    rules: PathBuf,
+    #[arg(long, env = "CUPO_RULES", value_name = "PATH", required_unless_present = "xds")]
+    rules: Option<PathBuf>,
 
     /// Where gateways call, as HOST:PORT or unix:PATH; port 0 picks a free one
     #[arg(long, env = "CUPO_GRPC", value_name = "ADDR", default_value = "127.0.0.1:8081")]
@@ -63,6 +64,9 @@ pub(super) struct Args {
     tls: TlsFlags,
 
     #[command(flatten)]
+    xds: XdsFlags,
+
+    #[command(flatten)]
     logging: Logging,
 }
 
@@ -76,8 +80,16 @@ fn duration_or_zero(text: &str) -> Result<Duration, BadDuration> {
 
 impl Args {
     fn settings(self) -> Result<Settings, Box<dyn Error>> {
+        let mut rules = match self.xds.xds.clone() {
+            Some(server) => RuleSource::Xds(Box::new(XdsOptions::new(server))),
+            None => RuleFiles::at(self.rules.unwrap_or_default()).into(),
+        };
+        if let RuleSource::Xds(options) = &mut rules {
+            self.xds.apply(options)?;
+        }
         Ok(Settings {
-            rules: RuleFiles::at(self.rules),
+            rules,
+            health_needs: HealthNeeds::default(),
             grpc: Endpoint { address: self.grpc, tls: self.tls.grpc.files() },
             http: Endpoint { address: self.http, tls: self.tls.http.files() },
             admin: Endpoint { address: self.admin, tls: self.tls.admin.files() },
@@ -103,7 +115,13 @@ async fn serve(settings: Settings) -> Outcome {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let drain = settings.drain;
-    let server = Server::start(settings).await?;
+    let server = tokio::select! {
+        biased;
+        server = Server::start(settings) => server?,
+        // The wait for the first rules may be long, and until it ends nothing has been counted.
+        _ = terminate.recv() => return Ok(ExitCode::SUCCESS),
+        _ = interrupt.recv() => return Ok(ExitCode::SUCCESS),
+    };
     let drain = loop {
         tokio::select! {
             _ = hangup.recv() => server.reload(),

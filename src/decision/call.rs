@@ -80,6 +80,9 @@ pub enum CallError {
     EmptyDomain,
     #[error("the call must have at least one descriptor")]
     NoDescriptors,
+    /// OK would let everything through unseen. An error is counted, and the gateway's failure mode decides.
+    #[error("no rules have arrived yet")]
+    NoRules,
     #[error(transparent)]
     Store(#[from] StoreError),
 }

@@ -9,7 +9,7 @@ use super::headers::HeaderNames;
 use super::judge::Fault;
 use super::names::Names;
 use super::outcome::Decision;
-use crate::rules::{ChargeMode, OnStoreFailure, RuleSet};
+use crate::rules::{ChargeMode, Domain, OnStoreFailure, RuleSet};
 use crate::store::{Store, StoreError};
 
 /// What holds for every domain.
@@ -33,6 +33,10 @@ pub struct Engine {
     rules: ArcSwap<RuleSet>,
     store: Arc<dyn Store>,
     options: Options,
+}
+
+pub(super) fn domain_in<'a>(rules: &'a RuleSet, name: &[u8]) -> Result<Option<&'a Domain>, CallError> {
+    if rules.is_awaited() { Err(CallError::NoRules) } else { Ok(rules.domain(name)) }
 }
 
 impl Engine {
@@ -64,7 +68,7 @@ impl Engine {
 
     /// It is ready at once unless it spends a balance or the store is remote.
     pub async fn decide<'a>(&'a self, rules: &'a RuleSet, call: Call<'a>) -> Result<Decision<'a>, CallError> {
-        let mut decision = Decision::new(call, rules.domain(call.domain), &self.options);
+        let mut decision = Decision::new(call, domain_in(rules, call.domain)?, &self.options);
         self.plan(&mut decision, false)?;
         while !decision.judge.checks.is_empty() {
             if let Err(error) = self.store().transact(&mut decision.judge).await {

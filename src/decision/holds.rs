@@ -1,7 +1,7 @@
 //! Holds: charging an estimate now, and the true cost later.
 
 use super::call::{Call, CallError};
-use super::engine::Engine;
+use super::engine::{Engine, domain_in};
 use super::judge::{Fault, Judge};
 use super::outcome::Decision;
 use super::wants::Wants;
@@ -148,7 +148,7 @@ impl Engine {
         lifetime: Option<Millis>,
     ) -> Result<Reservation<'a>, HoldError> {
         let lifetime = lifetime.unwrap_or(DEFAULT_LIFETIME);
-        let mut decision = Decision::new(call, rules.domain(call.domain), self.options());
+        let mut decision = Decision::new(call, domain_in(rules, call.domain)?, self.options());
         match call.descriptors {
             all if all.len() > MOST_HELD_DESCRIPTORS => return Err(HoldError::TooManyDescriptors),
             all if all.iter().any(|descriptor| descriptor.refund) => return Err(HoldError::Refund),

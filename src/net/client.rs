@@ -22,6 +22,9 @@ use super::{Address, ClientTls, Stream};
 /// For resolving, connecting and the TLS handshake together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// TCP probes notice a lost peer sooner; pings notice a stuck proxy. Go servers cut off a client that pings within 5 min.
+const PING_INTERVAL: Duration = Duration::from_secs(330);
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot connect to {address}: {cause}")]
 pub struct ConnectError {
@@ -39,6 +42,7 @@ pub async fn connect(address: &Address, tls: Option<&ClientTls>) -> Result<Chann
         Address::Unix(_) => connector.host().to_owned(),
     };
     let endpoint = Endpoint::from_shared(format!("{scheme}://{authority}")).map_err(failed)?;
+    let endpoint = endpoint.http2_keep_alive_interval(PING_INTERVAL);
     endpoint.connect_with_connector(connector).await.map_err(failed)
 }
 

@@ -48,7 +48,7 @@ impl RuleSet {
             }
         }
         let domains = by_name.into_iter().map(|(name, spec)| Ok((name.into_bytes().into(), domain(spec)?)));
-        Ok(Self { domains: domains.collect::<Result<_, _>>()? })
+        Ok(Self { domains: domains.collect::<Result<_, _>>()?, awaited: false })
     }
 }
 

@@ -20,9 +20,19 @@ pub(super) const RESERVED_KEYS: [&str; 3] = ["cupo.request_id", "cupo.idempotenc
 #[derive(Debug, Default)]
 pub struct RuleSet {
     pub(super) domains: AHashMap<Box<[u8]>, Domain>,
+    pub(super) awaited: bool,
 }
 
 impl RuleSet {
+    /// Stands in until the first rules arrive. Unlike an empty set, which limits nothing, it can judge no call.
+    pub fn awaited() -> Self {
+        Self { awaited: true, ..Self::default() }
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.awaited
+    }
+
     pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
         self.domains.get(name)
     }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use super::app::App;
 use super::grpc::GrpcRouter;
 use super::http::HttpRouter;
-use super::reload::{self, Reloader};
+use super::readiness::Readiness;
+use super::rule_source::Follower;
 use super::{Endpoint, Settings, stores};
 use crate::decision::Engine;
 use crate::net::{Address, BindError, Listener, Protocol, ServeOptions, ServerTls, TlsError, Workers};
-use crate::rules::{RuleError, Watcher};
+use crate::rules::RuleError;
 use crate::store::StoreError;
 use crate::store::local::OpenError;
 use crate::store::valkey::ValkeyError;
@@ -46,7 +47,8 @@ pub struct Addresses {
 pub struct Server {
     app: Arc<App>,
     workers: Workers,
-    reloader: Reloader,
+    reloader: Follower,
+    readiness: Readiness,
     addresses: Addresses,
 }
 
@@ -58,12 +60,11 @@ fn bind(endpoint: Endpoint, protocol: Protocol) -> Result<(Listener, ServeOption
 impl Server {
     /// Ports open only once the rules and counts are loaded, so that no call is answered without them.
     pub async fn start(settings: Settings) -> Result<Self, StartError> {
-        let mut watcher = Watcher::new(settings.rules);
-        let rules = watcher.poll(true).expect("a forced poll loads")?;
-        reload::announce(&rules);
+        let (rules, source) = settings.rules.open()?;
         let store = stores::open(settings.store, settings.table)?;
         let app = Arc::new(App::new(Engine::new(rules, store, settings.decisions)));
-        app.set_serving(true).await;
+        let reloader = source.follow(&app).await?;
+        let readiness = Readiness::start(&app, settings.health_needs).await;
 
         let (grpc, grpc_options) = bind(settings.grpc, Protocol::Grpc)?;
         let (http, http_options) = bind(settings.http, Protocol::Auto)?;
@@ -76,12 +77,11 @@ impl Server {
         workers.serve_per_thread(grpc, grpc_options, |_| GrpcRouter::new(&app));
         workers.serve_per_thread(http, http_options, |_| HttpRouter::new(&app));
         workers.serve(admin, admin_options, HttpRouter::new(&app));
-        let reloader = Reloader::start(Arc::clone(&app), watcher)?;
 
         let Addresses { grpc, http, admin } = &addresses;
         let store = app.engine.store().health().kind;
         tracing::info!(%grpc, %http, %admin, store, threads = settings.threads, "serving");
-        Ok(Self { app, workers, reloader, addresses })
+        Ok(Self { app, workers, reloader, readiness, addresses })
     }
 
     pub fn addresses(&self) -> &Addresses {
@@ -94,7 +94,7 @@ impl Server {
 
     /// Health checks fail from now on, while calls are still answered.
     pub async fn start_draining(&self) {
-        self.app.set_serving(false).await;
+        self.readiness.drain(&self.app).await;
     }
 
     /// Finishes open calls, then saves. It blocks.

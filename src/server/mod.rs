@@ -4,10 +4,16 @@ mod app;
 mod grpc;
 mod http;
 mod lifecycle;
+mod readiness;
 mod reload;
+mod rule_source;
 mod settings;
 mod stores;
 mod wire;
+mod xds;
 
 pub use lifecycle::{Addresses, Server, StartError};
+pub use readiness::HealthNeeds;
+pub use rule_source::RuleSource;
 pub use settings::{Endpoint, Settings, StoreChoice};
+pub use xds::{BadHeader, XdsOptions, xds_header};

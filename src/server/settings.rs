@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::{HealthNeeds, RuleSource};
 use crate::decision;
 use crate::net::{Address, TlsFiles};
 use crate::rules::RuleFiles;
@@ -10,7 +11,7 @@ use crate::store::memory::TableOptions;
 use crate::store::valkey::ValkeyOptions;
 
 pub struct Settings {
-    pub rules: RuleFiles,
+    pub rules: RuleSource,
     pub grpc: Endpoint,
     pub http: Endpoint,
     pub admin: Endpoint,
@@ -23,13 +24,14 @@ pub struct Settings {
     pub drain: Duration,
     /// Of gRPC connections.
     pub max_connection_age: Option<Duration>,
+    pub health_needs: HealthNeeds,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let loopback = |port| Address::Tcp { host: "127.0.0.1".into(), port }.into();
         Self {
-            rules: RuleFiles::at("rules"),
+            rules: RuleFiles::at("rules").into(),
             grpc: loopback(8081),
             http: loopback(8080),
             admin: loopback(6070),
@@ -40,6 +42,7 @@ impl Default for Settings {
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             drain: Duration::ZERO,
             max_connection_age: None,
+            health_needs: HealthNeeds::default(),
         }
     }
 }

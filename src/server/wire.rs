@@ -127,6 +127,6 @@ fn value(json: serde_json::Value) -> Value {
 pub(super) fn call_status(error: CallError) -> GrpcStatus {
     match error {
         CallError::EmptyDomain | CallError::NoDescriptors => GrpcStatus::invalid_argument(error.to_string()),
-        CallError::Store(_) => GrpcStatus::unavailable(error.to_string()),
+        CallError::NoRules | CallError::Store(_) => GrpcStatus::unavailable(error.to_string()),
     }
 }

@@ -32,7 +32,7 @@ impl InProcess {
         fs::write(folder.path().join("rules.yaml"), rules).unwrap();
         let any_port = || "127.0.0.1:0".parse::<Address>().unwrap().into();
         let mut settings = Settings {
-            rules: RuleFiles::at(folder.path()),
+            rules: RuleFiles::at(folder.path()).into(),
             grpc: any_port(),
             http: any_port(),
             admin: any_port(),
