@@ -1,6 +1,6 @@
 # Envoy in front of ../edge.yaml: client -> :10000 -> a stand-in backend on :10002, with decisions from cupo on :8081.
 #   envoy -c examples/envoy/edge.yaml --disable-hot-restart
-#   curl -i -H 'x-tenant: acme' http://127.0.0.1:10000/search
+#   curl -i -H 'authorization: Bearer acme-key' http://127.0.0.1:10000/search
 static_resources:
   listeners:
     - name: gateway
@@ -25,7 +25,13 @@ static_resources:
                           - append:
                               header: {key: x-client-ip, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"}
                               append_action: OVERWRITE_IF_EXISTS_OR_ADD
-                  # Your authentication filter goes here. It must set x-tenant itself, replacing any that the client sent.
+                  # STAND-IN for your authentication. Like it, yours must replace any x-tenant that the client sent.
+                  - name: auth
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.api_key_auth.v3.ApiKeyAuth
+                      credentials: [{key: acme-key, client: acme}, {key: globex-key, client: globex}]
+                      key_sources: [{header: authorization}]
+                      forwarding: {header: x-tenant}
                   - name: envoy.filters.http.ratelimit
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
@@ -37,7 +43,6 @@ static_resources:
                       rate_limits:
                         - actions:
                             - request_headers: {header_name: x-client-ip, descriptor_key: ip}
-                        # Envoy leaves a descriptor out when one of its headers is missing.
                         - actions:
                             - request_headers: {header_name: x-tenant, descriptor_key: tenant}
                             - request_headers: {header_name: ":path", descriptor_key: route}

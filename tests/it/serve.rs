@@ -189,13 +189,16 @@ async fn grpcurl_lists_describes_and_calls_without_proto_files() {
 #[ignore = "needs envoy"]
 async fn envoy_answers_200_then_429_also_for_a_header_that_is_not_utf8() {
     let server = InProcess::start(&repo_file("examples/edge.yaml")).await;
-    let envoy = Envoy::start(&repo_file("examples/envoy/edge.yaml"), &server.addresses.grpc).await;
+    // The tenant is read from a header that authentication leaves alone.
+    let config = repo_file("examples/envoy/edge.yaml").replace("header_name: x-tenant", "header_name: x-raw");
+    let envoy = Envoy::start(&config, &server.addresses.grpc).await;
     for tenant in [&b"acme"[..], b"\xFF\xFE"] {
+        let headers = [("authorization", &b"Bearer acme-key"[..]), ("x-raw", tenant)];
         for remaining in ["4", "3", "2", "1", "0"] {
-            let answer = http(&envoy.address, "GET /search?q=1", &[("x-tenant", tenant)], "").await;
+            let answer = http(&envoy.address, "GET /search?q=1", &headers, "").await;
             assert_eq!((answer.status, answer.header("ratelimit-remaining")), (200, Some(remaining)));
         }
-        let answer = http(&envoy.address, "GET /search", &[("x-tenant", tenant)], "").await;
+        let answer = http(&envoy.address, "GET /search", &headers, "").await;
         assert_eq!((answer.status, answer.header("retry-after")), (429, Some("60")));
         assert_eq!(answer.header("ratelimit-rule"), Some("search"));
     }
