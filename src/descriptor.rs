@@ -86,11 +86,17 @@ impl fmt::Display for Entries {
             if position > 0 {
                 out.write_char(',')?;
             }
-            write_escaped(out, entry.key, &[',', '=', '\\'])?;
-            out.write_char('=')?;
-            write_escaped(out, entry.value, &[',', '\\'])?;
+            entry.fmt(out)?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Entry<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_escaped(out, self.key, &[',', '=', '\\'])?;
+        out.write_char('=')?;
+        write_escaped(out, self.value, &[',', '\\'])
     }
 }
 

@@ -4,6 +4,7 @@ mod ask;
 mod check;
 mod client_tls;
 mod logging;
+mod observe_flags;
 mod output;
 mod serve;
 mod store_flags;

@@ -10,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Outcome;
 use super::logging::Logging;
+use super::observe_flags::ObserveFlags;
 use super::store_flags::StoreFlags;
 use super::tls_flags::TlsFlags;
 use super::xds_flags::XdsFlags;
@@ -67,6 +68,9 @@ pub(super) struct Args {
     xds: XdsFlags,
 
     #[command(flatten)]
+    observe: ObserveFlags,
+
+    #[command(flatten)]
     logging: Logging,
 }
 
@@ -98,7 +102,7 @@ impl Args {
             decisions: decision::Options { response_metadata: self.response_metadata, ..decision::Options::default() },
             threads: self.threads.unwrap_or(Settings::default().threads),
             drain: self.drain,
-            observe: Default::default(),
+            observe: self.observe.settings(),
             max_connection_age: self.max_connection_age,
         })
     }

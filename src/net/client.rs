@@ -47,7 +47,7 @@ pub async fn connect(address: &Address, tls: Option<&ClientTls>) -> Result<Chann
 }
 
 /// tonic's own message is only "transport error".
-fn root_cause(mut error: &dyn Error) -> String {
+pub fn root_cause(mut error: &dyn Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

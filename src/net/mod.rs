@@ -20,7 +20,7 @@ mod workers;
 
 pub use address::{Address, AddressError};
 pub use body::{Body, BodyError, MAX_MESSAGE_BYTES};
-pub use client::{ConnectError, connect};
+pub use client::{ConnectError, connect, root_cause};
 pub use counters::{Counters, Event};
 pub use handler::{Handler, Peer, call_service};
 pub use listener::{BindError, Listener};

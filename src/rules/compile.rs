@@ -91,6 +91,7 @@ fn domain(spec: DomainSpec) -> Result<Domain, RuleError> {
         on_store_failure: settings.on_store_failure.unwrap_or_default(),
         from_request: settings.from_request,
         location: spec.location,
+        statistics_slot: AtomicU32::new(0),
         keys,
         root,
     })

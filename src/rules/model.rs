@@ -57,6 +57,8 @@ pub struct Domain {
     pub on_store_failure: OnStoreFailure,
     pub from_request: Option<FromRequest>,
     pub location: Location,
+    /// As [`Limit::statistics_slot`], for what belongs to no limit.
+    pub statistics_slot: AtomicU32,
     pub(super) keys: AHashMap<Box<[u8]>, KeyRules>,
     pub(super) root: Level,
 }

@@ -7,11 +7,14 @@ use std::time::Duration;
 use super::app::App;
 use super::grpc::GrpcRouter;
 use super::http::HttpRouter;
+use super::http::metrics::{NothingElse, WithMetrics};
 use super::readiness::Readiness;
+use super::reporters::Reporters;
 use super::rule_source::Follower;
 use super::{Endpoint, Settings, stores};
 use crate::decision::Engine;
 use crate::net::{Address, BindError, Listener, Protocol, ServeOptions, ServerTls, TlsError, Workers};
+use crate::observe::{Observer, PrometheusListener};
 use crate::rules::RuleError;
 use crate::store::StoreError;
 use crate::store::local::OpenError;
@@ -49,6 +52,7 @@ pub struct Server {
     workers: Workers,
     reloader: Follower,
     readiness: Readiness,
+    reporters: Reporters,
     addresses: Addresses,
 }
 
@@ -62,7 +66,8 @@ impl Server {
     pub async fn start(settings: Settings) -> Result<Self, StartError> {
         let (rules, source) = settings.rules.open()?;
         let store = stores::open(settings.store, settings.table)?;
-        let app = Arc::new(App::new(Engine::new(rules, store, settings.decisions)));
+        let observer = Observer::new(&settings.observe, settings.threads, &*store);
+        let app = Arc::new(App::new(Engine::new(rules, store, settings.decisions), observer));
         let reloader = source.follow(&app).await?;
         let readiness = Readiness::start(&app, settings.health_needs).await;
 
@@ -73,15 +78,22 @@ impl Server {
             Addresses { grpc: grpc.address().clone(), http: http.address().clone(), admin: admin.address().clone() };
 
         let workers = Workers::start(settings.threads)?;
+        app.observer.watch_network(workers.counters());
+        if let Some(PrometheusListener { address, path }) = &settings.observe.prometheus {
+            let (listener, options) = bind(address.clone().into(), Protocol::Auto)?;
+            tracing::info!(metrics = %listener.address(), path, "metrics have a listener of their own");
+            workers.serve(listener, options, WithMetrics::new(&app, path, NothingElse));
+        }
+        let reporters = Reporters::start(&app, settings.observe)?;
         let grpc_options = ServeOptions { max_connection_age: settings.max_connection_age, ..grpc_options };
         workers.serve_per_thread(grpc, grpc_options, |_| GrpcRouter::new(&app));
-        workers.serve_per_thread(http, http_options, |_| HttpRouter::new(&app));
+        workers.serve_per_thread(http, http_options, |_| WithMetrics::new(&app, "/metrics", HttpRouter::new(&app)));
         workers.serve(admin, admin_options, HttpRouter::new(&app));
 
         let Addresses { grpc, http, admin } = &addresses;
         let store = app.engine.store().health().kind;
         tracing::info!(%grpc, %http, %admin, store, threads = settings.threads, "serving");
-        Ok(Self { app, workers, reloader, readiness, addresses })
+        Ok(Self { app, workers, reloader, readiness, reporters, addresses })
     }
 
     pub fn addresses(&self) -> &Addresses {
@@ -100,6 +112,8 @@ impl Server {
     /// Finishes open calls, then saves. It blocks.
     pub fn stop(self) -> Result<(), StoreError> {
         self.workers.shutdown(GRACE);
-        self.app.engine.store().close()
+        let saved = self.app.engine.store().close();
+        self.reporters.finish();
+        saved
     }
 }

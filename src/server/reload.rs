@@ -41,8 +41,10 @@ impl Reloader {
 
 /// Blocks until the old rules are freed.
 pub(super) fn install(app: &App, loaded: Result<RuleSet, RuleError>) {
+    let now = app.engine.store().now();
     match loaded {
         Ok(rules) => {
+            app.observer.rules_loaded(&rules, now);
             let old = app.engine.replace_rules(rules);
             announce(&app.engine.rules());
             // Whoever lets go last pays for freeing them, and that should not be a call.
@@ -50,7 +52,10 @@ pub(super) fn install(app: &App, loaded: Result<RuleSet, RuleError>) {
                 thread::sleep(Duration::from_millis(5));
             }
         }
-        Err(error) => tracing::error!(%error, "the new rules were refused; the last good rules stay in force"),
+        Err(error) => {
+            app.observer.rules_refused(&error, now);
+            tracing::error!(%error, "the new rules were refused; the last good rules stay in force");
+        }
     }
 }
 

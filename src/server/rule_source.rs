@@ -48,7 +48,10 @@ impl OpenSource {
     /// Ends once the ports may open, which for xDS may be never.
     pub async fn follow(self, app: &Arc<App>) -> io::Result<Follower> {
         match self {
-            Self::Files(watcher) => Ok(Follower::Files(Reloader::start(Arc::clone(app), watcher)?)),
+            Self::Files(watcher) => {
+                app.observer.rules_loaded(&app.engine.rules(), app.engine.store().now());
+                Ok(Follower::Files(Reloader::start(Arc::clone(app), watcher)?))
+            }
             Self::Xds(options) => {
                 let mut subscription = Subscription::start(Arc::clone(app), *options)?;
                 subscription.ready().await;

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{HealthNeeds, RuleSource};
-use crate::decision;
 use crate::net::{Address, TlsFiles};
 use crate::rules::RuleFiles;
 use crate::store::memory::TableOptions;
 use crate::store::valkey::ValkeyOptions;
+use crate::{decision, observe};
 
 pub struct Settings {
     pub rules: RuleSource,
@@ -18,7 +18,7 @@ pub struct Settings {
     pub store: StoreChoice,
     pub table: TableOptions,
     pub decisions: decision::Options,
-    pub observe: crate::observe::Settings,
+    pub observe: observe::Settings,
     pub threads: usize,
     /// How long after SIGTERM calls are still taken, while health checks turn gateways away.
     pub drain: Duration,
@@ -38,7 +38,7 @@ impl Default for Settings {
             store: StoreChoice::Memory,
             table: TableOptions::default(),
             decisions: decision::Options::default(),
-            observe: Default::default(),
+            observe: observe::Settings::default(),
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             drain: Duration::ZERO,
             max_connection_age: None,

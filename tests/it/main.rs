@@ -1,7 +1,7 @@
 //! Tests through real sockets and real programs, in one binary so that they link once.
 
-mod durability;
 mod behaviour;
+mod durability;
 mod durability_format;
 mod harness;
 mod net_envoy;

@@ -7,6 +7,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::rate_limit::request_id;
 use crate::decision::{Call, HoldError};
+use crate::observe::Method;
 use crate::proto::cupo::holds_server::Holds;
 use crate::proto::cupo::settle_response::Settlement;
 use crate::proto::cupo::{ReserveRequest, ReserveResponse, SettleRequest, SettleResponse};
@@ -44,7 +45,14 @@ impl Holds for HoldsService {
             chosen => chosen.to_owned(),
         };
         let millis = |ttl| Duration::try_from(ttl).ok().and_then(|ttl| ttl.as_millis().try_into().ok()).unwrap_or(0);
-        let held = self.0.engine.reserve(&rules, call, id.as_bytes(), message.ttl.map(millis)).await.map_err(status)?;
+        let started = self.0.observer.start(Method::Reserve, request.metadata().as_ref());
+        let held = self.0.engine.reserve(&rules, call, id.as_bytes(), message.ttl.map(millis)).await;
+        match &held {
+            Ok(held) => self.0.observer.record(started, &call, Ok(&held.decision)),
+            Err(HoldError::Call(error)) => self.0.observer.record(started, &call, Err(error)),
+            Err(_) => {}
+        }
+        let held = held.map_err(status)?;
         Ok(Response::new(ReserveResponse {
             decision: Some(wire::response(&held.decision)),
             hold_id: held.expires.map(|_| id).unwrap_or_default(),
@@ -57,6 +65,7 @@ impl Holds for HoldsService {
         let costs: Vec<_> = costs.into_iter().map(|(position, cost)| (position as usize, cost)).collect();
         let settled =
             self.0.engine.settle(domain.as_bytes(), hold_id.as_bytes(), cost, &costs).await.map_err(status)?;
+        self.0.observer.record_settlement(&settled);
         let settlements = settled.parts.into_iter().map(|part| Settlement {
             descriptor: part.descriptor as u32,
             rule: part.rule,

@@ -1,5 +1,7 @@
 //! The HTTP listener's endpoints.
 
+pub(super) mod metrics;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
