@@ -6,7 +6,9 @@ mod client_tls;
 mod logging;
 mod observe_flags;
 mod output;
+mod reference_env;
 mod serve;
+mod stated;
 mod store_flags;
 mod tls_flags;
 mod xds_flags;
@@ -46,7 +48,7 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::parse_from(reference_env::arguments()).command;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Box::from).and_then(|runtime| runtime.block_on(command.run())) {
         Ok(code) => code,

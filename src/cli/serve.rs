@@ -11,23 +11,30 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Outcome;
 use super::logging::Logging;
 use super::observe_flags::ObserveFlags;
+use super::reference_env::{self, Note, Translation, Variables};
+use super::stated::Stated;
 use super::store_flags::StoreFlags;
 use super::tls_flags::TlsFlags;
 use super::xds_flags::XdsFlags;
 use crate::clock::{BadDuration, parse_duration};
 use crate::decision;
 use crate::net::Address;
-use crate::rules::RuleFiles;
-use crate::server::{Endpoint, HealthNeeds, RuleSource, Server, Settings, XdsOptions};
+use crate::rules::{ChargeMode, RuleFiles};
+use crate::server::{Endpoint, HealthNeeds, RuleSource, Server, Settings, StoreChoice, XdsOptions};
 
 /// Answer rate-limit calls from gateways
 ///
 /// Rules are reloaded when their files change, and on SIGHUP. SIGTERM drains, saves and exits.
+///
+/// With neither --rules nor --xds, the variables of envoyproxy/ratelimit are read: RUNTIME_ROOT, REDIS_URL and the rest.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cupo serve --rules examples/edge.yaml")]
 pub(super) struct Args {
+    #[command(flatten)]
+    stated: Stated,
+
     /// A rule file, or a folder of *.yaml and *.yml files
-    #[arg(long, env = "CUPO_RULES", value_name = "PATH", required_unless_present = "xds")]
+    #[arg(long, env = "CUPO_RULES", value_name = "PATH")]
     rules: Option<PathBuf>,
 
     /// Where gateways call, as HOST:PORT or unix:PATH; port 0 picks a free one
@@ -53,6 +60,14 @@ pub(super) struct Args {
     /// Ask gRPC clients to reconnect after this long, which spreads them over new replicas
     #[arg(long, env = "CUPO_MAX_CONNECTION_AGE", value_name = "TIME", value_parser = duration)]
     max_connection_age: Option<Duration>,
+
+    /// What a refused call is charged to in domains that do not say: auto, admitted, in_order or always
+    #[arg(long, env = "CUPO_CHARGE", value_name = "MODE", default_value = "auto", value_parser = charge_mode)]
+    charge: ChargeMode,
+
+    /// Count and report as usual, but answer every call OK
+    #[arg(long, env = "CUPO_SHADOW_MODE")]
+    shadow_mode: bool,
 
     /// Repeat the call, and the `metadata` of the rules that it passed, in each reply's dynamic metadata
     #[arg(long, env = "CUPO_RESPONSE_METADATA")]
@@ -82,16 +97,26 @@ fn duration_or_zero(text: &str) -> Result<Duration, BadDuration> {
     if matches!(text, "0" | "0s" | "0ms") { Ok(Duration::ZERO) } else { duration(text) }
 }
 
+fn charge_mode(text: &str) -> Result<ChargeMode, &'static str> {
+    let found = ChargeMode::NAMED.into_iter().find(|(name, _)| *name == text);
+    found.map(|(_, mode)| mode).ok_or("expected auto, admitted, in_order or always")
+}
+
+/// What the flags and the environment come to.
+pub(super) struct Resolved {
+    pub settings: Settings,
+    pub logging: Logging,
+    pub notes: Vec<Note>,
+}
+
 impl Args {
-    fn settings(self) -> Result<Settings, Box<dyn Error>> {
-        let mut rules = match self.xds.xds.clone() {
+    pub fn resolve(self, variables: Variables, as_reference: bool) -> Result<Resolved, Box<dyn Error>> {
+        let reads_variables = as_reference || (self.rules.is_none() && self.xds.xds.is_none());
+        let rules = match self.xds.xds.clone() {
             Some(server) => RuleSource::Xds(Box::new(XdsOptions::new(server))),
             None => RuleFiles::at(self.rules.unwrap_or_default()).into(),
         };
-        if let RuleSource::Xds(options) = &mut rules {
-            self.xds.apply(options)?;
-        }
-        Ok(Settings {
+        let mut settings = Settings {
             rules,
             health_needs: HealthNeeds::default(),
             grpc: Endpoint { address: self.grpc, tls: self.tls.grpc.files() },
@@ -99,17 +124,37 @@ impl Args {
             admin: Endpoint { address: self.admin, tls: self.tls.admin.files() },
             store: self.store.choice()?,
             table: self.store.table(),
-            decisions: decision::Options { response_metadata: self.response_metadata, ..decision::Options::default() },
+            decisions: decision::Options {
+                charge: self.charge,
+                shadow_mode: self.shadow_mode,
+                response_metadata: self.response_metadata,
+                ..decision::Options::default()
+            },
             threads: self.threads.unwrap_or(Settings::default().threads),
             drain: self.drain,
             observe: self.observe.settings(),
             max_connection_age: self.max_connection_age,
-        })
+        };
+        let (mut logging, mut notes) = (self.logging, Vec::new());
+        if reads_variables {
+            notes = Translation { variables, stated: &self.stated, as_reference }.apply(&mut settings, &mut logging)?;
+            if let StoreChoice::Valkey(options) = &mut settings.store {
+                **options = self.store.remote.apply((**options).clone())?;
+            }
+        }
+        match &mut settings.rules {
+            RuleSource::Xds(options) => self.xds.apply(options)?,
+            RuleSource::Files(_) if self.stated.has_any("xds_") => return Err("the --xds-* flags need --xds".into()),
+            RuleSource::Files(_) => {}
+        }
+        Ok(Resolved { settings, logging, notes })
     }
 
     pub async fn run(self) -> Outcome {
-        self.logging.start();
-        serve(self.settings()?).await
+        let resolved = self.resolve(Variables::of_process(), reference_env::runs_as_reference())?;
+        resolved.logging.start();
+        resolved.notes.iter().for_each(Note::log);
+        serve(resolved.settings).await
     }
 }
 

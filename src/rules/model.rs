@@ -89,6 +89,11 @@ pub enum ChargeMode {
     Always,
 }
 
+impl ChargeMode {
+    pub const NAMED: [(&str, Self); 4] =
+        [("auto", Self::Auto), ("admitted", Self::Admitted), ("in_order", Self::InOrder), ("always", Self::Always)];
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum HeaderStyle {
     #[default]

@@ -13,13 +13,6 @@ use crate::rules::matching::{Blocks, KeyRules, KeyType, Templates};
 use crate::rules::spec::Settings;
 use crate::rules::{Cause, ChargeMode, FromRequest, HeaderStyle, OnStoreFailure, Refusal, RuleError};
 
-const CHARGE_MODES: [(&str, ChargeMode); 4] = [
-    ("auto", ChargeMode::Auto),
-    ("admitted", ChargeMode::Admitted),
-    ("in_order", ChargeMode::InOrder),
-    ("always", ChargeMode::Always),
-];
-
 const HEADER_STYLES: [(&str, HeaderStyle); 5] = [
     ("retry_after", HeaderStyle::RetryAfter),
     ("none", HeaderStyle::None),
@@ -44,7 +37,7 @@ pub fn read(file: &Fields<'_>) -> Result<Settings, RuleError> {
     let zone =
         |field: Field<'_>| field.parsed("an IANA time zone such as Europe/Madrid", |name| Zone::named(name).ok());
     Ok(Settings {
-        charge: file.read("charge", |field| field.choice(&CHARGE_MODES))?,
+        charge: file.read("charge", |field| field.choice(&ChargeMode::NAMED))?,
         headers: file.read("headers", |field| field.choice(&HEADER_STYLES))?,
         refusal: file.read("refusal", refusal)?,
         zone: file.read("timezone", zone)?,

@@ -1,0 +1,43 @@
+//! Tells a flag that was given from one left at its default.
+
+use std::collections::BTreeSet;
+
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command, Error};
+
+/// The flags given on the command line or through their variables, by field name. It adds no flag of its own.
+///
+/// It must be the first field of its command, because clap removes each value as it fills a field.
+pub(super) struct Stated(BTreeSet<String>);
+
+impl Stated {
+    pub fn has(&self, field: &str) -> bool {
+        self.0.contains(field)
+    }
+
+    pub fn has_any(&self, prefix: &str) -> bool {
+        self.0.iter().any(|field| field.starts_with(prefix))
+    }
+}
+
+impl clap::FromArgMatches for Stated {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
+        let stated = matches.ids().filter(|id| matches.value_source(id.as_str()) != Some(ValueSource::DefaultValue));
+        Ok(Self(stated.map(ToString::to_string).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
+        self.0.append(&mut Self::from_arg_matches(matches)?.0);
+        Ok(())
+    }
+}
+
+impl clap::Args for Stated {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
