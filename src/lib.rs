@@ -14,4 +14,5 @@ pub mod proto;
 pub mod proto_json;
 pub mod rules;
 pub mod server;
+pub mod simulate;
 pub mod store;

@@ -3,11 +3,14 @@
 mod ask;
 mod check;
 mod client_tls;
+mod explain;
 mod logging;
 mod observe_flags;
 mod output;
 mod reference_env;
 mod serve;
+mod simulate;
+mod simulate_text;
 mod stated;
 mod store_flags;
 mod tls_flags;
@@ -32,6 +35,8 @@ enum Command {
     Serve(Box<serve::Args>),
     Check(check::Args),
     Ask(ask::Args),
+    Explain(explain::Args),
+    Simulate(simulate::Args),
 }
 
 /// Errors of every kind end the same way, as a message and exit code 1.
@@ -43,6 +48,8 @@ impl Command {
             Self::Serve(args) => args.run().await,
             Self::Check(args) => args.run(),
             Self::Ask(args) => args.run().await,
+            Self::Explain(args) => args.run(),
+            Self::Simulate(args) => args.run(),
         }
     }
 }

@@ -8,6 +8,7 @@ use super::judge::{Check, Fault, Judge, by_descriptor};
 use super::plan::{Applied, Part, PartKind};
 use crate::clock::{Millis, seconds_up};
 use crate::rules::{Domain, RefusalFacts};
+use crate::store::Key;
 
 #[derive(Debug)]
 pub struct Decision<'a> {
@@ -104,6 +105,12 @@ impl<'a> Decision<'a> {
     pub fn outcomes(&self) -> impl Iterator<Item = Outcome<'_>> + Clone {
         let all = self.applied.iter().zip(&self.judge.checks).map(|(applied, check)| Outcome { applied, check });
         all.filter(|outcome| outcome.check.verdict.judged)
+    }
+
+    /// Every check with the key of its counter, also those that were not judged.
+    pub fn counters(&self) -> impl Iterator<Item = (Outcome<'_>, Key)> {
+        let all = self.applied.iter().zip(&self.judge.checks);
+        all.map(|(applied, check)| (Outcome { applied, check }, self.judge.wants.list()[check.cell].key))
     }
 
     /// The outcomes that a client may be told of.

@@ -128,6 +128,12 @@ impl FromRequest {
         Some(())
     }
 
+    /// The headers that the descriptors name, with repeats.
+    pub fn headers(&self) -> impl Iterator<Item = &HeaderName> {
+        let pieces = self.descriptors.iter().flat_map(|template| &template.0).flat_map(|(_, pieces)| pieces);
+        pieces.filter_map(|piece| if let Piece::Placeholder(Source::Header(name)) = piece { Some(name) } else { None })
+    }
+
     /// Whether `peer` is one of the `trusted_proxies`.
     pub fn trusts(&self, peer: IpAddr) -> bool {
         self.trusted_proxies.longest(peer.to_canonical()).is_some()

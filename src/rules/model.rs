@@ -41,6 +41,16 @@ impl RuleSet {
         self.domains.values()
     }
 
+    /// Visits a domain's limits in written order, to change them before the rules are used.
+    pub fn edit_limits(&mut self, domain: &[u8], mut edit: impl FnMut(&mut Limit)) {
+        let roots = self.domains.get_mut(domain).into_iter().flat_map(|domain| &mut domain.root.nodes);
+        let mut nodes: Vec<_> = roots.rev().collect();
+        while let Some(node) = nodes.pop() {
+            node.limits.iter_mut().for_each(&mut edit);
+            nodes.extend(node.children.iter_mut().flat_map(|level| &mut level.nodes).rev());
+        }
+    }
+
     pub fn limit_count(&self) -> usize {
         self.domains().flat_map(Domain::nodes).map(|node| node.limits.len()).sum()
     }

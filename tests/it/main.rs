@@ -3,6 +3,7 @@
 mod behaviour;
 mod durability;
 mod durability_format;
+mod explain;
 mod harness;
 mod net_envoy;
 mod net_limits;
@@ -11,3 +12,4 @@ mod net_support;
 mod net_tls;
 mod rule_docs;
 mod serve;
+mod simulate;
