@@ -19,6 +19,8 @@ pub(super) fn report(report: &Report, against: Option<&Path>) -> String {
     }
     if !report.clients.is_empty() {
         parts.push(format!("Clients hit hardest\n{}", clients(&report.clients)));
+    }
+    if report.counts.refused + report.counts.shadow_refused > 0 {
         parts.push(chart(&report.chart));
     }
     if let Some((comparison, path)) = report.against.as_ref().zip(against) {
