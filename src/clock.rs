@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use serde::{Deserialize, Deserializer, de};
+
 /// Milliseconds: since the Unix epoch for a moment, otherwise a length of time.
 pub type Millis = u64;
 
@@ -93,6 +95,16 @@ pub fn parse_duration(text: &str) -> Result<Millis, BadDuration> {
     let (_, unit) = SUFFIXES.iter().find(|(name, _)| *name == suffix).ok_or(BadDuration)?;
     let length = number.parse::<u64>().ok().and_then(|count| count.checked_mul(*unit));
     length.filter(|length| (1..=LONGEST).contains(length)).ok_or(BadDuration)
+}
+
+/// For serde: refuses a stored number outside `LEAST..=MOST`, which arithmetic on times relies on.
+pub(crate) fn within<'de, const LEAST: u64, const MOST: u64, D, T>(stored: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Copy + Into<u64>,
+{
+    let number = Some(T::deserialize(stored)?).filter(|number| (LEAST..=MOST).contains(&(*number).into()));
+    number.ok_or_else(|| de::Error::custom("a time is out of range"))
 }
 
 /// The inverse of [`parse_duration`], in the largest unit that divides the length.

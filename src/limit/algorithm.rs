@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Window;
-use crate::clock::Millis;
+use crate::clock::{LONGEST, Millis, within};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Algorithm {
@@ -15,6 +15,7 @@ pub enum Algorithm {
         burst: Option<u64>,
     },
     Concurrency {
+        #[serde(deserialize_with = "within::<1, LONGEST, _, _>")]
         lease: Millis,
     },
     /// Bought credit, spent after an allowance that renews with each window.

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize};
 
 use super::{Algorithm, Window};
-use crate::clock::{Millis, SECOND};
+use crate::clock::{Millis, NEVER, SECOND, within};
 
 /// State dated this far ahead comes from a replica's slightly different clock. Any further, and the clock was set back.
 pub(super) const SKEW: Millis = SECOND;
@@ -47,6 +47,7 @@ pub type Holder = Option<NonZeroU64>;
 /// What must be remembered of a charge to give part of it back later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Charge {
+    #[serde(deserialize_with = "within::<0, NEVER, _, _>")]
     pub at: Millis,
     /// The part that was paid with bought credit.
     pub credit: u64,

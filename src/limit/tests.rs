@@ -220,3 +220,14 @@ fn calendar_windows_follow_the_zone_across_daylight_saving() {
         assert!(admit(&mut usage, &meter, at(end), 1), "{now}");
     }
 }
+
+#[test]
+fn stored_times_that_arithmetic_cannot_take_do_not_decode() {
+    fn decodes<T: serde::de::DeserializeOwned>(fields: impl serde::Serialize) -> bool {
+        postcard::from_bytes::<T>(&postcard::to_stdvec(&fields).unwrap()).is_ok()
+    }
+    let window = |length: u64, multiplier: u32| decodes::<Window>((length, Some(Unit::Month), multiplier, Some("UTC")));
+    assert_eq!([window(DAY, 1), window(0, 1), window(u64::MAX, 1), window(DAY, 0)], [true, false, false, false]);
+    assert_eq!([MINUTE, u64::MAX].map(|lease| decodes::<Algorithm>((3_u8, lease))), [true, false]);
+    assert_eq!([START, u64::MAX].map(|at| decodes::<Charge>((at, 0_u64))), [true, false]);
+}

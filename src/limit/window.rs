@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{DAY, HOUR, LONGEST, MINUTE, Millis, NEVER, SECOND, format_duration};
+use crate::clock::{DAY, HOUR, LONGEST, MINUTE, Millis, NEVER, SECOND, format_duration, within};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Unit {
@@ -80,8 +80,10 @@ impl From<Zone> for String {
 /// Consecutive spans of time, aligned to the Unix epoch or to a calendar.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Window {
+    #[serde(deserialize_with = "within::<1, LONGEST, _, _>")]
     length: Millis,
     unit: Option<Unit>,
+    #[serde(deserialize_with = "within::<1, { u64::MAX }, _, _>")]
     multiplier: u32,
     /// Present when boundaries follow the calendar.
     calendar: Option<Zone>,
