@@ -113,7 +113,7 @@ impl Samples {
 
 /// A value that is masked or cut short ends in `•` and a fingerprint. That is keyed with the store's secret, so it
 /// is the same after a restart and on every replica, and guesses cannot be tried against it.
-fn write_masked<'a>(
+pub fn write_masked<'a>(
     out: &mut String,
     entries: impl Iterator<Item = Entry<'a>>,
     secret: Secret,

@@ -1,12 +1,13 @@
 //! The heaviest of any number of clients, in fixed memory.
 
+use std::borrow::Borrow;
 use std::collections::VecDeque;
+use std::hash::Hash;
 
 use ahash::AHashMap;
 
 use super::history::SECONDS;
 
-const CAPACITY: usize = 1024;
 /// The seconds that each sketch of a [`Recent`] covers.
 const SPAN: u64 = 10;
 
@@ -36,32 +37,58 @@ impl Count {
     }
 }
 
-/// Misra and Gries's summary: a client with more than 2 / [`CAPACITY`] of the weight is always in it.
-#[derive(Debug, Default)]
-pub(super) struct Sketch(AHashMap<Box<str>, Count>);
+/// Misra and Gries's summary: a client with more than 2 / `CAPACITY` of the weight is always in it.
+#[derive(Debug)]
+pub struct Sketch<K = Box<str>, V = (), const CAPACITY: usize = 1024>(AHashMap<K, (Count, V)>);
+
+impl<K, V, const CAPACITY: usize> Default for Sketch<K, V, CAPACITY> {
+    fn default() -> Self {
+        Self(AHashMap::new())
+    }
+}
 
 impl Sketch {
     pub fn add(&mut self, client: &str, weight: u64) {
+        self.add_with(client, weight, || (client.into(), ()));
+    }
+}
+
+impl<K: Hash + Eq, V, const CAPACITY: usize> Sketch<K, V, CAPACITY> {
+    /// `new` gives the key of a client that is not in the sketch, and what to keep with it. Returns whether other
+    /// clients were dropped to make room.
+    pub fn add_with<Q: Hash + Eq + ?Sized>(&mut self, client: &Q, weight: u64, new: impl FnOnce() -> (K, V)) -> bool
+    where
+        K: Borrow<Q>,
+    {
         let count = Count { sum: weight, largest: weight, score: weight };
-        if let Some(known) = self.0.get_mut(client) {
-            return known.add(count);
+        if let Some((known, _)) = self.0.get_mut(client) {
+            known.add(count);
+            return false;
         }
-        if self.0.len() == CAPACITY {
-            let mut scores: Vec<_> = self.0.values().map(|count| count.score).collect();
+        let is_full = self.0.len() == CAPACITY;
+        if is_full {
+            let mut scores: Vec<_> = self.0.values().map(|(count, _)| count.score).collect();
             let median = *scores.select_nth_unstable(CAPACITY / 2).1;
-            self.0.retain(|_, count| {
+            self.0.retain(|_, (count, _)| {
                 count.score = count.score.saturating_sub(median);
                 count.score > 0
             });
         }
-        self.0.insert(client.into(), count);
+        let (key, kept) = new();
+        self.0.insert(key, (count, kept));
+        is_full
+    }
+
+    /// Each client's calls since it last came into the sketch, and what was kept with it.
+    pub fn into_calls(self) -> impl Iterator<Item = (u64, V)> {
+        self.0.into_values().map(|(count, kept)| (count.calls(), kept))
     }
 }
 
 /// Heaviest first.
 pub(super) fn heaviest<'a>(sketches: impl IntoIterator<Item = &'a Sketch>, most: usize) -> Vec<(&'a str, Count)> {
     let mut merged = AHashMap::<&str, Count>::new();
-    for (client, count) in sketches.into_iter().flat_map(|sketch| &sketch.0) {
+    for (client, (count, ())) in sketches.into_iter().flat_map(|sketch| &sketch.0) {
         merged.entry(client).or_default().add(*count);
     }
     let mut all: Vec<_> = merged.into_iter().collect();

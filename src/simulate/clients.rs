@@ -3,53 +3,46 @@
 use std::cmp::Reverse;
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use ahash::AHashMap;
-
 use super::report::Client;
 use crate::decision::{Decision, Outcome};
-use crate::descriptor::{Entries, Entry};
+use crate::descriptor::Entry;
+use crate::observe::{Sketch, write_masked};
+use crate::store::Secret;
 
-/// Past this many, those with the lower half of the counts are forgotten.
 const MOST_FOLLOWED: usize = 16_384;
-const LONGEST_VALUE: usize = 200;
 
-#[derive(Default)]
 pub(super) struct Clients {
-    followed: AHashMap<u64, Client>,
+    /// By a hash of the rule and descriptor, so that only a new client is written out.
+    sketch: Sketch<u64, Client, MOST_FOLLOWED>,
+    hasher: ahash::RandomState,
     has_forgotten: bool,
+    secret: Secret,
 }
 
 impl Clients {
+    /// `secret` keys the fingerprints of masked values.
+    pub fn new(secret: Secret) -> Self {
+        Self { sketch: Sketch::default(), hasher: ahash::RandomState::new(), has_forgotten: false, secret }
+    }
+
     pub fn add(&mut self, line: u64, decision: &Decision<'_>, outcome: Outcome<'_>) {
+        let (rule, shadow) = (outcome.applied.label(), outcome.check.shadow);
         let steps = &decision.parts[outcome.check.descriptor].found.steps;
-        let mut hasher = self.followed.hasher().build_hasher();
-        outcome.applied.label().hash(&mut hasher);
-        steps.iter().for_each(|step| (step.key, &step.value).hash(&mut hasher));
-        let client = self.followed.entry(hasher.finish()).or_insert_with(|| {
-            let shown = steps.iter().map(|step| match decision.domain.is_some_and(|domain| domain.shows(step.key)) {
-                true => Entry { key: step.key, value: &step.value[..step.value.len().min(LONGEST_VALUE)] },
-                false => Entry { key: step.key, value: b"***" },
-            });
-            Client {
-                descriptor: shown.collect::<Entries>().to_string(),
-                rule: outcome.applied.label().to_owned(),
-                shadow: outcome.check.shadow,
-                calls: 0,
-                exact: !self.has_forgotten,
-                line,
-            }
+        let entries = steps.iter().map(|step| Entry { key: step.key, value: &step.value });
+        let mut hasher = self.hasher.build_hasher();
+        rule.hash(&mut hasher);
+        entries.clone().for_each(|entry| (entry.key, entry.value).hash(&mut hasher));
+        let id = hasher.finish();
+        self.has_forgotten |= self.sketch.add_with(&id, 1, || {
+            let mut descriptor = String::new();
+            let shows = |key: &[u8]| decision.domain.is_some_and(|domain| domain.shows(key));
+            write_masked(&mut descriptor, entries, self.secret, shows);
+            (id, Client { descriptor, rule: rule.to_owned(), shadow, calls: 0, exact: !self.has_forgotten, line })
         });
-        client.calls += 1;
-        if self.followed.len() > MOST_FOLLOWED {
-            let mut counts: Vec<_> = self.followed.values().map(|client| client.calls).collect();
-            let median = *counts.select_nth_unstable(MOST_FOLLOWED / 2).1;
-            self.followed.retain(|_, client| client.calls > median);
-            self.has_forgotten = true;
-        }
     }
 
     pub fn into_top(self, most: usize) -> Vec<Client> {
-        let mut clients: Vec<_> = self.followed.into_values().collect();
+        let mut clients: Vec<_> = self.sketch.into_calls().map(|(calls, client)| Client { calls, ..client }).collect();
         clients.sort_by(|one, other| rank(one).cmp(&rank(other)));
         clients.truncate(most);
         clients

@@ -25,6 +25,7 @@ use crate::clock::Millis;
 use crate::decision::Decision;
 use crate::descriptor::Printable;
 use crate::rules::Request;
+use crate::store::Secret;
 
 pub struct Simulation<'a> {
     pub rules: Replay,
@@ -42,7 +43,8 @@ impl Simulation<'_> {
     /// A log that breaks off is replayed as far as it goes, and the report says so.
     pub fn run(self, mut log: AccessLog<'_>) -> io::Result<Report> {
         let Self { rules, against, most_clients, mut on_refusal } = self;
-        let (mut tally, mut differences) = (Tally::new(rules.domain()), Differences::default());
+        let secret = Secret::generate();
+        let (mut tally, mut differences) = (Tally::new(rules.domain(), secret), Differences::new(secret));
         let mut decide = |time, line, packed: &[u8]| {
             rules.decide(time, packed, |decision, rest| {
                 tally.add(line, time, decision)?;

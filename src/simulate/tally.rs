@@ -12,6 +12,7 @@ use crate::clock::Millis;
 use crate::decision::{Decision, Payment};
 use crate::limit::{Algorithm, Window};
 use crate::rules::{ChargeMode, Domain, Limit, Node};
+use crate::store::Secret;
 
 pub(super) struct Tally<'r> {
     pub counts: Counts,
@@ -37,8 +38,8 @@ struct Rule<'r> {
 }
 
 impl<'r> Tally<'r> {
-    pub fn new(domain: &'r Domain) -> Self {
-        let (counts, clients) = Default::default();
+    pub fn new(domain: &'r Domain, secret: Secret) -> Self {
+        let (counts, clients) = (Counts::default(), Clients::new(secret));
         Self { counts, not_limited: 0, clients, history: History::new(), rules: Rules::new(domain) }
     }
 
@@ -99,7 +100,6 @@ impl<'r> Rules<'r> {
 }
 
 /// The calls on which two sets of rules disagree.
-#[derive(Default)]
 pub(super) struct Differences {
     refused_by_other: u64,
     newly_refused: (u64, Clients),
@@ -107,6 +107,14 @@ pub(super) struct Differences {
 }
 
 impl Differences {
+    pub fn new(secret: Secret) -> Self {
+        Self {
+            refused_by_other: 0,
+            newly_refused: (0, Clients::new(secret)),
+            newly_admitted: (0, Clients::new(secret)),
+        }
+    }
+
     pub fn add(&mut self, line: u64, decision: Option<&Decision<'_>>, other: Option<&Decision<'_>>) {
         let (refusal, other) = (decision.filter(|it| !it.admitted()), other.filter(|it| !it.admitted()));
         self.refused_by_other += u64::from(other.is_some());
