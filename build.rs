@@ -28,7 +28,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     retype_unchecked_text(&mut descriptors);
     let mut builder = tonic_prost_build::configure()
         .build_transport(false)
-        .codec_path("crate::proto::LeanCodec")
         .include_file("packages.rs")
         .bytes(".envoy.service.ratelimit.v3.RateLimitResponse.raw_body");
     for field in UNCHECKED_TEXT {

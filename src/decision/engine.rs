@@ -66,9 +66,10 @@ impl Engine {
         Names { secret: self.store.secret(), domain }
     }
 
-    /// It is ready at once unless it spends a balance or the store is remote.
-    pub async fn decide<'a>(&'a self, rules: &'a RuleSet, call: Call<'a>) -> Result<Decision<'a>, CallError> {
-        let mut decision = Decision::new(call, domain_in(rules, call.domain)?, &self.options);
+    /// It is ready at once unless it spends a balance or the store is remote. The decision is boxed because each
+    /// `await` on its way out would copy it.
+    pub async fn decide<'a>(&'a self, rules: &'a RuleSet, call: Call<'a>) -> Result<Box<Decision<'a>>, CallError> {
+        let mut decision = Box::new(Decision::new(call, domain_in(rules, call.domain)?, &self.options));
         self.plan(&mut decision, false)?;
         while !decision.judge.checks.is_empty() {
             if let Err(error) = self.store().transact(&mut decision.judge).await {

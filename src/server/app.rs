@@ -34,10 +34,10 @@ impl App {
     }
 
     /// Every interface decides through this.
-    pub async fn decide<'a>(&'a self, rules: &'a RuleSet, call: Call<'a>) -> Result<Decision<'a>, CallError> {
+    pub async fn decide<'a>(&'a self, rules: &'a RuleSet, call: Call<'a>) -> Result<Box<Decision<'a>>, CallError> {
         let started = self.observer.start(Method::ShouldRateLimit, &HeaderMap::new());
         let result = self.engine.decide(rules, call).await;
-        self.observer.record(started, &call, result.as_ref());
+        self.observer.record(started, &call, result.as_deref());
         result
     }
 

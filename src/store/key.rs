@@ -5,7 +5,6 @@ use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher13;
-use smallvec::SmallVec;
 
 /// What kind of record a key names. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,14 +93,15 @@ impl fmt::Debug for Secret {
 #[derive(Clone)]
 pub struct Name {
     secret: Secret,
-    bytes: SmallVec<[u8; 128]>,
+    bytes: Vec<u8>,
 }
 
 impl Name {
     pub fn new(secret: Secret) -> Self {
-        Self { secret, bytes: SmallVec::new() }
+        Self { secret, bytes: Vec::with_capacity(128) }
     }
 
+    #[inline]
     pub fn push(&mut self, part: &[u8]) -> &mut Self {
         match u8::try_from(part.len()) {
             Ok(length) if length < 0xFE => self.bytes.push(length),

@@ -33,7 +33,7 @@ async fn charge(engine: &Engine, descriptors: &[&str], cost: u64, hold: Option<&
     let (rules, call) = (engine.rules(), Call::new(b"kept", &descriptors));
     let decision = match hold {
         Some(id) => engine.reserve(&rules, call, id.as_bytes(), Some(HOUR)).await.unwrap().decision,
-        None => engine.decide(&rules, call).await.unwrap(),
+        None => *engine.decide(&rules, call).await.unwrap(),
     };
     assert!(decision.admitted());
     decision.headline().unwrap().check.verdict.remaining

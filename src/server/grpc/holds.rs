@@ -15,6 +15,9 @@ use crate::server::app::App;
 use crate::server::wire;
 use crate::store::Secret;
 
+/// In bytes. Decoded, a message of empty descriptors takes forty times its size.
+pub(super) const LARGEST_MESSAGE: usize = 256 * 1024;
+
 pub(super) struct HoldsService(pub Arc<App>);
 
 fn status(error: HoldError) -> Status {

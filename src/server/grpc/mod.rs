@@ -12,15 +12,14 @@ use tonic_health::pb::health_server::{self, HealthServer};
 use tonic_health::server::HealthService;
 
 use self::holds::HoldsService;
-use self::rate_limit::RateLimitEdge;
 pub(super) use self::reflection::Reflection;
 use super::app::App;
 use crate::net::{Body, Handler, Peer, call_service};
 use crate::proto::cupo::holds_server::{self, HoldsServer};
-use crate::proto::ratelimit::rate_limit_service_server::{self, RateLimitServiceServer};
+use crate::proto::ratelimit::rate_limit_service_server;
 
 pub(super) struct GrpcRouter {
-    rate_limit: RateLimitServiceServer<RateLimitEdge>,
+    app: Arc<App>,
     holds: HoldsServer<HoldsService>,
     health: HealthServer<HealthService>,
     reflection: Reflection,
@@ -31,8 +30,8 @@ impl GrpcRouter {
         let services =
             [rate_limit_service_server::SERVICE_NAME, holds_server::SERVICE_NAME, health_server::SERVICE_NAME];
         Self {
-            rate_limit: RateLimitServiceServer::new(RateLimitEdge(Arc::clone(app))),
-            holds: HoldsServer::new(HoldsService(Arc::clone(app))),
+            app: Arc::clone(app),
+            holds: HoldsServer::new(HoldsService(Arc::clone(app))).max_decoding_message_size(holds::LARGEST_MESSAGE),
             health: HealthServer::new(HealthService::from_health_reporter(app.health.clone())),
             reflection: Reflection::new(&services),
         }
@@ -48,12 +47,14 @@ impl Handler for GrpcRouter {
     type Body = tonic::body::Body;
 
     async fn handle(&self, request: Request<Body>, _: &Peer) -> Response<Self::Body> {
+        if request.uri().path() == rate_limit::PATH {
+            return rate_limit::serve(&self.app, request).await;
+        }
         match service_name(request.uri().path()) {
-            rate_limit_service_server::SERVICE_NAME => call_service(&self.rate_limit, request).await,
             holds_server::SERVICE_NAME => call_service(&self.holds, request).await,
             health_server::SERVICE_NAME => call_service(&self.health, request).await,
             name if Reflection::serves(name) => self.reflection.handle(request).await,
-            _ => Status::unimplemented("this listener has no such service").into_http(),
+            _ => Status::unimplemented("this listener has no such method").into_http(),
         }
     }
 }

@@ -13,7 +13,8 @@ use crate::clock::{Clock, Millis};
 use crate::store::{Cell, Cells, Class, Key, Page, Record, StoreError, Stored, Transaction};
 
 const MOST_ASSIGNMENTS: usize = 5_000_000;
-const MOST_SHARDS: usize = 1024;
+/// More would make each pause shorter, but their locks would no longer stay in the processor's cache.
+const MOST_SHARDS: usize = 256;
 /// A shard fills by chance a little before the table does. At this size the difference is a few percent.
 const SMALLEST_SHARD: usize = 4096;
 
