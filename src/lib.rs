@@ -8,6 +8,7 @@ pub mod clock;
 pub mod decision;
 pub mod descriptor;
 pub mod limit;
+mod lines;
 pub mod net;
 pub mod observe;
 pub mod proto;

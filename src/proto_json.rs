@@ -29,10 +29,15 @@ pub enum JsonError {
 
 /// Takes either spelling of field names, and refuses unknown fields.
 pub fn from_json<M: Message + Default>(descriptor: MessageDescriptor, json: &[u8]) -> Result<M, JsonError> {
+    Ok(dynamic_from_json(descriptor, json)?.transcode_to()?)
+}
+
+/// [`from_json`] for a message whose type is known only at run time.
+pub fn dynamic_from_json(descriptor: MessageDescriptor, json: &[u8]) -> Result<DynamicMessage, JsonError> {
     let mut reader = serde_json::Deserializer::from_slice(json);
     let message = DynamicMessage::deserialize(descriptor, &mut reader)?;
     reader.end()?;
-    Ok(message.transcode_to()?)
+    Ok(message)
 }
 
 /// Writes camelCase names. Fields at their default are written too, so that a remainder of 0 is there to read.

@@ -3,7 +3,6 @@
 //! Each line is recognised by itself: common or combined (nginx, Apache, Traefik), Envoy's default format, or JSON.
 
 mod json;
-mod lines;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -12,10 +11,11 @@ mod time;
 
 use std::io::{self, Read};
 
-use lines::{LONGEST_LINE, Line, Lines};
 pub use record::LoggedRequest;
 use record::Record;
 use time::Times;
+
+use crate::lines::{LONGEST_LINE, Line, Lines};
 
 pub struct AccessLog<'r> {
     lines: Lines<'r>,

@@ -1,19 +1,28 @@
 //! The command line: one file for each subcommand.
 
+mod admin_client;
 mod ask;
+mod balance;
 mod check;
 mod client_tls;
 mod explain;
+mod export;
+mod import;
 mod logging;
 mod observe_flags;
 mod output;
+mod overrides;
+mod plan;
 mod reference_env;
+mod reset;
+mod secrets;
 mod serve;
 mod simulate;
 mod simulate_text;
 mod stated;
 mod store_flags;
 mod tls_flags;
+mod usage;
 mod xds_flags;
 
 use std::error::Error;
@@ -37,6 +46,16 @@ enum Command {
     Ask(ask::Args),
     Explain(explain::Args),
     Simulate(simulate::Args),
+    Usage(usage::Args),
+    Reset(reset::Args),
+    #[command(subcommand)]
+    Override(overrides::Command),
+    #[command(subcommand)]
+    Plan(plan::Command),
+    #[command(subcommand)]
+    Balance(balance::Command),
+    Export(export::Args),
+    Import(import::Args),
 }
 
 /// Errors of every kind end the same way, as a message and exit code 1.
@@ -50,6 +69,13 @@ impl Command {
             Self::Ask(args) => args.run().await,
             Self::Explain(args) => args.run(),
             Self::Simulate(args) => args.run(),
+            Self::Usage(args) => args.run().await,
+            Self::Reset(args) => args.run().await,
+            Self::Override(command) => command.run().await,
+            Self::Plan(command) => command.run().await,
+            Self::Balance(command) => command.run().await,
+            Self::Export(args) => args.run().await,
+            Self::Import(args) => args.run().await,
         }
     }
 }

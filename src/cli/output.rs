@@ -27,3 +27,24 @@ pub(super) fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Ite
 pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+pub(super) fn sorted_table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_unstable();
+    table(head, rows)
+}
+
+/// To the second, in UTC.
+pub(super) fn moment(timestamp: prost_types::Timestamp) -> String {
+    prost_types::Timestamp { nanos: 0, ..timestamp }.to_string()
+}
+
+/// In its two largest units, such as `3d 4h`.
+pub(super) fn span(length: prost_types::Duration) -> String {
+    match length.seconds {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds % 3600 / 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds % 86_400 / 3600),
+    }
+}

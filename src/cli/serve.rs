@@ -12,6 +12,7 @@ use super::Outcome;
 use super::logging::Logging;
 use super::observe_flags::ObserveFlags;
 use super::reference_env::{self, Note, Translation, Variables};
+use super::secrets::AdminToken;
 use super::stated::Stated;
 use super::store_flags::StoreFlags;
 use super::tls_flags::TlsFlags;
@@ -74,6 +75,9 @@ pub(super) struct Args {
     response_metadata: bool,
 
     #[command(flatten)]
+    admin_token: AdminToken,
+
+    #[command(flatten)]
     store: StoreFlags,
 
     #[command(flatten)]
@@ -122,6 +126,7 @@ impl Args {
             grpc: Endpoint { address: self.grpc, tls: self.tls.grpc.files() },
             http: Endpoint { address: self.http, tls: self.tls.http.files() },
             admin: Endpoint { address: self.admin, tls: self.tls.admin.files() },
+            admin_token: self.admin_token.read()?,
             store: self.store.choice()?,
             table: self.store.table(),
             decisions: decision::Options {

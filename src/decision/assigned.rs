@@ -48,15 +48,16 @@ impl Assignments<'_> {
         decided.plan |= plan.is_some();
         for (position, (applied, check)) in applied.iter_mut().zip(checks).enumerate() {
             let Some(limit) = applied.limit else { continue };
-            let found = set.overrides.iter().find(|found| found.rule == limit.label && found.expires > self.now);
+            let found = || set.overrides.iter().filter(|found| found.rule == limit.label && found.expires > self.now);
             if !matches!(applied.source, Source::Override { .. }) {
-                if let Some((amount, expires)) = found.and_then(|found| Some((found.limit?, found.expires))) {
+                if let Some((amount, expires)) = found().find_map(|found| Some((found.limit?, found.expires))) {
                     (check.meter.amount, applied.source) = (amount, Source::Override { expires });
                 } else if let Some((name, amount)) = limit.plans.iter().find(|(name, _)| Some(name) == plan) {
                     (check.meter.amount, applied.source) = (*amount, Source::Plan(name));
                 }
             }
-            if let (Some(watch), Some(below)) = (&mut check.watch, found.and_then(|found| found.notify_below))
+            if let Some(watch) = &mut check.watch
+                && let Some(below) = found().find_map(|found| found.notify_below)
                 && !decided.below.contains(&position)
             {
                 watch.below = below;

@@ -5,6 +5,7 @@
 
 mod assigned;
 mod call;
+pub mod control;
 mod engine;
 mod headers;
 mod holds;

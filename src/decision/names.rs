@@ -87,6 +87,10 @@ impl Names<'_> {
         self.key(Class::Hold, 0, |name| _ = name.push(id))
     }
 
+    pub fn payment(self, balance: Key, idempotency_key: &[u8]) -> Key {
+        self.key(Class::Payment, 0, |name| _ = name.push(&balance.to_bytes()).push(idempotency_key))
+    }
+
     /// `entries` are normalised and sorted.
     pub fn assignment<'e>(self, entries: impl Iterator<Item = Entry<'e>>) -> Key {
         self.key(Class::Assignment, 0, |name| entries.for_each(|entry| _ = name.push(entry.key).push(entry.value)))

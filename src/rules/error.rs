@@ -76,7 +76,7 @@ impl Cause {
 }
 
 /// The start of a user's text, safe to print.
-pub(super) fn excerpt(text: impl AsRef<[u8]>) -> String {
+pub fn excerpt(text: impl AsRef<[u8]>) -> String {
     const LONGEST: usize = 120;
     match text.as_ref() {
         text if text.len() > LONGEST => format!("{}...", Printable(&text[..LONGEST])),

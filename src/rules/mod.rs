@@ -22,7 +22,7 @@ mod warnings;
 mod watcher;
 
 pub use compile::LoadOptions;
-pub use error::{Cause, RuleError};
+pub use error::{Cause, RuleError, excerpt};
 pub use files::RuleFiles;
 pub use from_request::{FromRequest, Request, RequestDescriptors};
 pub use matching::NOT_AN_ADDRESS;

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::admin::{Access, AdminRouter, Unguarded};
 use super::app::App;
 use super::grpc::GrpcRouter;
 use super::http::HttpRouter;
@@ -35,6 +36,8 @@ pub enum StartError {
     Bind(#[from] BindError),
     #[error(transparent)]
     Tls(#[from] TlsError),
+    #[error(transparent)]
+    Unguarded(#[from] Unguarded),
     #[error("cannot start a thread: {0}")]
     Thread(#[from] io::Error),
 }
@@ -50,6 +53,8 @@ pub struct Addresses {
 pub struct Server {
     app: Arc<App>,
     workers: Workers,
+    /// Lists and imports take milliseconds, so they have a thread that answers no calls.
+    admin_worker: Workers,
     reloader: Follower,
     readiness: Readiness,
     reporters: Reporters,
@@ -74,6 +79,7 @@ impl Server {
         let (grpc, grpc_options) = bind(settings.grpc, Protocol::Grpc)?;
         let (http, http_options) = bind(settings.http, Protocol::Auto)?;
         let (admin, admin_options) = bind(settings.admin, Protocol::Auto)?;
+        let access = Access::new(&admin, admin_options.tls.as_ref(), settings.admin_token.as_deref())?;
         let addresses =
             Addresses { grpc: grpc.address().clone(), http: http.address().clone(), admin: admin.address().clone() };
 
@@ -88,12 +94,13 @@ impl Server {
         let grpc_options = ServeOptions { max_connection_age: settings.max_connection_age, ..grpc_options };
         workers.serve_per_thread(grpc, grpc_options, |_| GrpcRouter::new(&app));
         workers.serve_per_thread(http, http_options, |_| WithMetrics::new(&app, "/metrics", HttpRouter::new(&app)));
-        workers.serve(admin, admin_options, HttpRouter::new(&app));
+        let admin_worker = Workers::start(1)?;
+        admin_worker.serve(admin, admin_options, AdminRouter::new(&app, access));
 
         let Addresses { grpc, http, admin } = &addresses;
         let store = app.engine.store().health().kind;
         tracing::info!(%grpc, %http, %admin, store, threads = settings.threads, "serving");
-        Ok(Self { app, workers, reloader, readiness, reporters, addresses })
+        Ok(Self { app, workers, admin_worker, reloader, readiness, reporters, addresses })
     }
 
     pub fn addresses(&self) -> &Addresses {
@@ -112,6 +119,7 @@ impl Server {
     /// Finishes open calls, then saves. It blocks.
     pub fn stop(self) -> Result<(), StoreError> {
         self.workers.shutdown(GRACE);
+        self.admin_worker.shutdown(GRACE);
         let saved = self.app.engine.store().close();
         self.reporters.finish();
         saved

@@ -1,5 +1,6 @@
 //! The running service: its listeners, endpoints, reloading and shutdown. Protobuf types go no further in.
 
+mod admin;
 mod app;
 mod grpc;
 mod http;
@@ -14,6 +15,7 @@ mod stores;
 mod wire;
 mod xds;
 
+pub use admin::{ACTOR_HEADER, Unguarded};
 pub use lifecycle::{Addresses, Server, StartError};
 pub use readiness::HealthNeeds;
 pub use rule_source::RuleSource;

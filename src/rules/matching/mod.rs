@@ -4,6 +4,7 @@ pub(super) mod address;
 mod blocks;
 mod keys;
 mod level;
+mod reach;
 pub(super) mod route;
 mod templates;
 pub(super) mod wildcard;
