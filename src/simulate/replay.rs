@@ -87,7 +87,7 @@ impl Replay {
         order::unpack(&mut packed, &mut entries);
         let descriptors: SmallVec<[_; 4]> = entries.iter().map(|entries| Descriptor::new(entries)).collect();
         let decision = self.engine.decide(&self.rules, Call::new(self.domain.as_bytes(), &descriptors)).now_or_never();
-        look(decision.as_ref().expect("a store in memory never waits").as_ref().ok(), packed)
+        look(decision.as_ref().expect("a store in memory never waits").as_deref().ok(), packed)
     }
 
     fn sweep_if_due(&self) {
