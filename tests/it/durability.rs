@@ -154,7 +154,7 @@ async fn spend_until_the_disk_is_full(cupo: &mut Cupo, client: &Client) -> usize
     while client.repeat(1, "d", &["spend=a"]).await == "OK" {
         admitted += 1;
     }
-    assert!(cupo.program.wait_for_line("saving failed").await.contains("File too large"));
+    assert!(cupo.program.wait_for_line("saving failed").await.contains("File too large (os error 27)"));
     admitted
 }
 
@@ -169,7 +169,7 @@ async fn on_a_full_disk_spends_are_refused_hits_are_counted_and_saving_resumes()
 
     fill_disk(&cupo, false);
     cupo.program.wait_for_line("saving works again").await;
-    assert_eq!(cupo.program.output().matches("saving failed").count(), 1);
+    assert_eq!(cupo.program.output().matches("ERROR").count(), 1);
     assert_eq!(client.repeat(1, "d", &["spend=a"]).await, "OK");
     cupo.restart(Signal::KILL).await;
     let client = cupo.client().await;

@@ -13,6 +13,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
+
 use super::Problem;
 use super::folder::{make_private_dir, remove_dir_if_present};
 
@@ -137,7 +139,14 @@ impl Database {
 
 /// sled answers some damage and some failures of the disk with a panic.
 fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> io::Result<T> {
-    Ok(catch_unwind(AssertUnwindSafe(work)).map_err(|_| io::Error::other("sled panicked"))??)
+    let outcome = catch_unwind(AssertUnwindSafe(work)).map_err(|_| io::Error::other("sled panicked"))?;
+    // An error that sled passes between threads keeps its kind, but has lost its code and become a debug dump.
+    outcome.map_err(io::Error::from).map_err(|error| match error.kind() {
+        io::ErrorKind::StorageFull => Errno::NOSPC.into(),
+        io::ErrorKind::QuotaExceeded => Errno::DQUOT.into(),
+        io::ErrorKind::FileTooLarge => Errno::FBIG.into(),
+        _ => error,
+    })
 }
 
 /// A private folder that goes when dropped.
