@@ -19,7 +19,7 @@ use crate::store::{Durability, Health, Record, Secret, StoreError, Table};
 /// How often counters are saved.
 const TICK: Duration = Duration::from_millis(100);
 /// Commits begin no closer than this, so that on a fast disk they do not crowd out calls.
-const COMMIT_SPACING: Duration = Duration::from_millis(1);
+const COMMIT_SPACING: Duration = Duration::from_millis(2);
 /// How often compaction is considered, or a failed disk tried again.
 const TICKS_PER_REVIEW: u32 = 5;
 /// A save that is this late is reported as a fault.
