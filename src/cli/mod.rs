@@ -22,6 +22,7 @@ mod simulate_text;
 mod stated;
 mod store_flags;
 mod tls_flags;
+mod top;
 mod usage;
 mod xds_flags;
 
@@ -46,6 +47,7 @@ enum Command {
     Ask(ask::Args),
     Explain(explain::Args),
     Simulate(simulate::Args),
+    Top(top::Args),
     Usage(usage::Args),
     Reset(reset::Args),
     #[command(subcommand)]
@@ -69,6 +71,7 @@ impl Command {
             Self::Ask(args) => args.run().await,
             Self::Explain(args) => args.run(),
             Self::Simulate(args) => args.run(),
+            Self::Top(args) => args.run().await,
             Self::Usage(args) => args.run().await,
             Self::Reset(args) => args.run().await,
             Self::Override(command) => command.run().await,

@@ -35,7 +35,7 @@ pub(super) struct Owner {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Policy {
-    /// Such as `10 per 1s`.
+    /// Such as `10 per second`.
     pub limit: String,
     pub shadow: bool,
 }

@@ -44,7 +44,7 @@ pub struct Traffic {
 pub struct RuleStatus {
     pub domain: String,
     pub rule: String,
-    /// Such as `10 per 1s`. Empty for overrides in calls.
+    /// Such as `10 per second`. Empty for overrides in calls.
     pub limit: String,
     pub shadow: bool,
     pub traffic: Traffic,

@@ -1,9 +1,11 @@
-//! The admin listener: `cupo.v1.Admin` as gRPC and as JSON, behind its access checks.
+//! The admin listener: `cupo.v1.Admin` as gRPC and as JSON, behind its access checks, and the status page.
 
 mod access;
 mod convert;
 mod json;
+mod page;
 mod service;
+mod status;
 
 use std::sync::Arc;
 
@@ -34,11 +36,6 @@ impl AdminRouter {
         Self { access, admin, reflection: Reflection::new(&[SERVICE_NAME]) }
     }
 
-    /// A browser asks for files without the token, so they must hold nothing private.
-    fn file(&self, _: &Request<Body>) -> Reply {
-        text(StatusCode::NOT_FOUND, format!("not found; the admin service takes POST /{SERVICE_NAME}/METHOD\n"))
-    }
-
     async fn grpc(&self, request: Request<Body>) -> Answer {
         match service_name(request.uri().path()) {
             SERVICE_NAME => {
@@ -57,7 +54,8 @@ impl AdminRouter {
             return json::failure(&refusal);
         }
         if request.method() != Method::POST {
-            return self.file(&request);
+            let hint = || format!("not found; the admin service takes POST /{SERVICE_NAME}/METHOD\n");
+            return page::file(request.uri().path()).unwrap_or_else(|| text(StatusCode::NOT_FOUND, hint()));
         }
         if let Err(refusal) = self.access.identify(&mut request, peer) {
             return json::failure(&refusal);

@@ -68,6 +68,10 @@ impl AdminService {
 
 #[tonic::async_trait]
 impl Admin for AdminService {
+    async fn status(&self, _: Request<StatusRequest>) -> Answer<StatusResponse> {
+        Ok(self.app.report(super::status::read).await.into())
+    }
+
     async fn usage(&self, request: Request<UsageRequest>) -> Answer<UsageResponse> {
         let UsageRequest { domain, descriptor } = request.into_inner();
         let descriptor = subject(domain, &descriptor)?;

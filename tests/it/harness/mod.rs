@@ -1,5 +1,6 @@
 //! What the tests share: cupo and other programs to start, and clients to call them with.
 
+mod browser;
 mod calls;
 mod cupo;
 mod envoy;
@@ -7,6 +8,7 @@ mod in_process;
 mod program;
 mod web;
 
+pub use self::browser::Browser;
 pub use self::calls::{Client, header, request, verdicts};
 pub use self::cupo::{BINARY, Cupo, Ran, run};
 pub use self::envoy::Envoy;
