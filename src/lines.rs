@@ -4,7 +4,7 @@ use std::io::{self, Cursor, Read};
 use std::ops::Range;
 
 use flate2::read::MultiGzDecoder;
-use memchr::memchr;
+use memchr::memchr2;
 
 /// Room for a request with 60 kB of headers, each byte escaped as four.
 pub const LONGEST_LINE: usize = 256 * 1024;
@@ -17,6 +17,8 @@ pub struct Lines<'r> {
     buffer: Box<[u8]>,
     unread: Range<usize>,
     count: u64,
+    /// The last line ended with CR, so an LF that follows ends no other.
+    after_return: bool,
 }
 
 pub struct Line<'a> {
@@ -32,7 +34,7 @@ impl<'r> Lines<'r> {
         let is_gzip = start == GZIP_MAGIC;
         let whole = Cursor::new(start).chain(source);
         let source: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
-        Ok(Self { source, buffer: vec![0; 2 * LONGEST_LINE].into(), unread: 0..0, count: 0 })
+        Ok(Self { source, buffer: vec![0; 2 * LONGEST_LINE].into(), unread: 0..0, count: 0, after_return: false })
     }
 
     /// Passes over blank lines.
@@ -58,9 +60,13 @@ impl<'r> Lines<'r> {
         let (mut searched, mut fits) = (0, true);
         loop {
             let Range { start, end } = self.unread;
-            if let Some(offset) = memchr(b'\n', &self.buffer[start + searched..end]) {
+            if let Some(offset) = memchr2(b'\n', b'\r', &self.buffer[start + searched..end]) {
                 let length = searched + offset;
                 self.unread.start += length + 1;
+                let after_return = std::mem::replace(&mut self.after_return, self.buffer[start + length] == b'\r');
+                if after_return && !self.after_return && length == 0 && fits {
+                    continue;
+                }
                 return Ok(Some((start..start + length, fits && length <= LONGEST_LINE)));
             }
             if self.unread.len() > LONGEST_LINE {

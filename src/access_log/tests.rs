@@ -115,6 +115,16 @@ impl Read for Trickle<'_> {
 }
 
 #[test]
+fn each_kind_of_line_end_counts_as_one() {
+    for (end, step) in ["\n", "\r\n", "\r"].into_iter().flat_map(|end| [(end, 1), (end, 4096)]) {
+        let text = [COMMON, "", "nonsense", COMMON].join(end);
+        let mut log = AccessLog::open(Trickle(text.as_bytes(), step)).unwrap();
+        let lines = std::iter::from_fn(|| Some(log.next_request().unwrap()?.map(|it| it.line).map_err(|it| it.line)));
+        assert_eq!(lines.collect::<Vec<_>>(), [Ok(1), Err(3), Ok(4)], "{end:?}");
+    }
+}
+
+#[test]
 fn a_log_reads_the_same_however_it_was_saved_or_delivered() {
     let saved = format!("\u{FEFF}{COMMON}\r\n\r\n{COMMON}\r\n");
     for bytes in [saved.repeat(2).into_bytes(), gzip(&saved).repeat(2)] {

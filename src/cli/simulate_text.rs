@@ -130,6 +130,9 @@ pub(super) fn warnings(report: &Report) -> Vec<String> {
         let lines = counted(unreadable.lines as usize, "unreadable line");
         warnings.push(format!("left out {lines}; the first is line {line}: {reason}"));
     }
+    if report.counts.calls == 0 {
+        warnings.push("the log is empty".into());
+    }
     if let Some(line) = too_late.first_line {
         warnings.push(format!(
             "left out {} more than {REORDERED_LINES} lines out of order; the first is line {line}. Join rotated logs \

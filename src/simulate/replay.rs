@@ -1,6 +1,7 @@
 //! One set of rules, on the server's own engine but with the log's clock.
 
 use std::cell::Cell;
+use std::pin::pin;
 use std::sync::Arc;
 
 use arc_swap::Guard;
@@ -86,7 +87,8 @@ impl Replay {
         let mut entries = SmallVec::new();
         order::unpack(&mut packed, &mut entries);
         let descriptors: SmallVec<[_; 4]> = entries.iter().map(|entries| Descriptor::new(entries)).collect();
-        let decision = self.engine.decide(&self.rules, Call::new(self.domain.as_bytes(), &descriptors)).now_or_never();
+        let call = Call::new(self.domain.as_bytes(), &descriptors);
+        let decision = pin!(self.engine.decide(&self.rules, call)).now_or_never();
         look(decision.as_ref().expect("a store in memory never waits").as_deref().ok(), packed)
     }
 

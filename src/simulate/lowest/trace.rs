@@ -39,9 +39,9 @@ impl Trace {
         for start in (0..self.bytes).step_by(BUFFER_BYTES) {
             let part = &mut buffer[..BUFFER_BYTES.min(self.bytes - start)];
             self.file.get_mut().read_exact(part).map_err(explain)?;
-            for numbers in part.as_chunks().0.as_chunks().0 {
-                let [limit, counter, time] = numbers.map(u64::from_le_bytes);
-                visit(Traced { limit: limit as usize, counter, time });
+            for [limit, counter, time] in part.as_chunks().0.as_chunks().0 {
+                let number = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes);
+                visit(Traced { limit: number(limit) as usize, counter: number(counter), time: number(time) });
             }
         }
         Ok(())

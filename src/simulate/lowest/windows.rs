@@ -7,12 +7,17 @@ use ahash::AHashMap;
 use crate::clock::Millis;
 use crate::limit::Window;
 
+/// Counting this many calls in one go lets their cache misses overlap.
+const BATCH: usize = 64;
+
 #[derive(Default)]
 pub(super) struct Windows {
     /// Windows are aligned to the clock, so all counters end together.
     end: Millis,
     /// Calls in the present window, by counter.
     open: AHashMap<u64, u64>,
+    /// The counters of calls that are not yet in `open`.
+    batch: Vec<u64>,
     /// How often a counter ended a window with so many calls. N calls give fewer than √(2N) different numbers.
     closed: BTreeMap<u64, u64>,
 }
@@ -23,10 +28,18 @@ impl Windows {
             self.close();
             self.end = window.end(time);
         }
-        *self.open.entry(counter).or_default() += 1;
+        self.batch.push(counter);
+        if self.batch.len() == BATCH {
+            self.count_batch();
+        }
+    }
+
+    fn count_batch(&mut self) {
+        self.batch.drain(..).for_each(|counter| *self.open.entry(counter).or_default() += 1);
     }
 
     pub fn close(&mut self) {
+        self.count_batch();
         let counters = self.open.len();
         self.open.drain().for_each(|(_, calls)| *self.closed.entry(calls).or_default() += 1);
         self.open.shrink_to(2 * counters);
