@@ -69,7 +69,7 @@ impl Command {
             Self::Serve(args) => args.run().await,
             Self::Check(args) => args.run(),
             Self::Ask(args) => args.run().await,
-            Self::Explain(args) => args.run(),
+            Self::Explain(args) => args.run().await,
             Self::Simulate(args) => args.run(),
             Self::Top(args) => args.run().await,
             Self::Usage(args) => args.run().await,
