@@ -65,10 +65,14 @@ impl Command {
     pub async fn run(self) -> Outcome {
         match self {
             Self::Add { target: Target { domain, descriptor }, amount, idempotency_key, admin } => {
+                let key_was_given = idempotency_key.is_some();
                 let fresh = || format!("{:032x}", u128::from_be_bytes(Secret::generate().0));
                 let (descriptor, idempotency_key) = (descriptor.to_string(), idempotency_key.unwrap_or_else(fresh));
                 let request = AddCreditRequest { domain, descriptor, amount, idempotency_key };
-                admin.show("AddCreditResponse", add(admin.connect().await?, request).await?, |added| {
+                let mut added = add(admin.connect().await?, request).await?;
+                // Only this command's own retry can repeat a key that it made.
+                added.repeated &= key_was_given;
+                admin.show("AddCreditResponse", added, |added| {
                     let done = if added.repeated { "this key had already added" } else { "added" };
                     format!("{done} {amount}\n{}", describe_balance(added.balance.unwrap_or_default()))
                 })

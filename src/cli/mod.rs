@@ -24,6 +24,7 @@ mod store_flags;
 mod tls_flags;
 mod top;
 mod usage;
+mod webhook_secret;
 mod xds_flags;
 
 use std::error::Error;
@@ -58,6 +59,7 @@ enum Command {
     Balance(balance::Command),
     Export(export::Args),
     Import(import::Args),
+    WebhookSecret(webhook_secret::Args),
 }
 
 /// Errors of every kind end the same way, as a message and exit code 1.
@@ -79,6 +81,7 @@ impl Command {
             Self::Balance(command) => command.run().await,
             Self::Export(args) => args.run().await,
             Self::Import(args) => args.run().await,
+            Self::WebhookSecret(args) => args.run().await,
         }
     }
 }

@@ -20,6 +20,23 @@ impl AdminToken {
     }
 }
 
+#[derive(clap::Args)]
+pub(super) struct WebhookSecret {
+    /// A file that holds the secret that signs webhooks [default: the one that `cupo webhook-secret` prints]
+    #[arg(long, env = "CUPO_WEBHOOK_SECRET_FILE", value_name = "FILE", conflicts_with = "webhook_secret")]
+    webhook_secret_file: Option<PathBuf>,
+
+    /// The secret itself; use the variable, since other users can read a command line
+    #[arg(long, env = "CUPO_WEBHOOK_SECRET", value_name = "SECRET", hide_env_values = true)]
+    webhook_secret: Option<String>,
+}
+
+impl WebhookSecret {
+    pub fn read(&self) -> Result<Option<String>, String> {
+        read("webhook secret", self.webhook_secret_file.as_deref(), self.webhook_secret.as_deref())
+    }
+}
+
 /// Without the line end and byte order mark that editors add.
 fn read(what: &str, file: Option<&Path>, given: Option<&str>) -> Result<Option<String>, String> {
     let from_file = |path: &Path| {

@@ -12,7 +12,7 @@ use super::Outcome;
 use super::logging::Logging;
 use super::observe_flags::ObserveFlags;
 use super::reference_env::{self, Note, Translation, Variables};
-use super::secrets::AdminToken;
+use super::secrets::{AdminToken, WebhookSecret};
 use super::stated::Stated;
 use super::store_flags::StoreFlags;
 use super::tls_flags::TlsFlags;
@@ -78,6 +78,9 @@ pub(super) struct Args {
     admin_token: AdminToken,
 
     #[command(flatten)]
+    webhook_secret: WebhookSecret,
+
+    #[command(flatten)]
     store: StoreFlags,
 
     #[command(flatten)]
@@ -127,6 +130,7 @@ impl Args {
             http: Endpoint { address: self.http, tls: self.tls.http.files() },
             admin: Endpoint { address: self.admin, tls: self.tls.admin.files() },
             admin_token: self.admin_token.read()?,
+            webhook_secret: self.webhook_secret.read()?,
             store: self.store.choice()?,
             table: self.store.table(),
             decisions: decision::Options {

@@ -44,7 +44,7 @@ impl Assignments<'_> {
     }
 
     fn apply_one(&self, set: &Assignment, decided: &mut Decided, applied: &mut [Applied<'_>], checks: &mut [Check]) {
-        let plan = set.plan.as_ref().filter(|_| !decided.plan);
+        let plan = set.plan.as_deref().filter(|_| !decided.plan);
         decided.plan |= plan.is_some();
         for (position, (applied, check)) in applied.iter_mut().zip(checks).enumerate() {
             let Some(limit) = applied.limit else { continue };
@@ -52,7 +52,7 @@ impl Assignments<'_> {
             if !matches!(applied.source, Source::Override { .. }) {
                 if let Some((amount, expires)) = found().find_map(|found| Some((found.limit?, found.expires))) {
                     (check.meter.amount, applied.source) = (amount, Source::Override { expires });
-                } else if let Some((name, amount)) = limit.plans.iter().find(|(name, _)| Some(name) == plan) {
+                } else if let Some((name, amount)) = limit.plans.iter().find(|(name, _)| Some(name.as_str()) == plan) {
                     (check.meter.amount, applied.source) = (*amount, Source::Plan(name));
                 }
             }

@@ -12,6 +12,7 @@ use super::http::metrics::{NothingElse, WithMetrics};
 use super::readiness::Readiness;
 use super::reporters::Reporters;
 use super::rule_source::Follower;
+use super::webhooks::Webhooks;
 use super::{Endpoint, Settings, stores};
 use crate::decision::Engine;
 use crate::net::{Address, BindError, Listener, Protocol, ServeOptions, ServerTls, TlsError, Workers};
@@ -55,6 +56,7 @@ pub struct Server {
     workers: Workers,
     /// Lists and imports take milliseconds, so they have a thread that answers no calls.
     admin_worker: Workers,
+    webhooks: Webhooks,
     reloader: Follower,
     readiness: Readiness,
     reporters: Reporters,
@@ -95,12 +97,13 @@ impl Server {
         workers.serve_per_thread(grpc, grpc_options, |_| GrpcRouter::new(&app));
         workers.serve_per_thread(http, http_options, |_| WithMetrics::new(&app, "/metrics", HttpRouter::new(&app)));
         let admin_worker = Workers::start(1)?;
-        admin_worker.serve(admin, admin_options, AdminRouter::new(&app, access));
+        admin_worker.serve(admin, admin_options, AdminRouter::new(&app, access, settings.webhook_secret.is_some()));
+        let webhooks = Webhooks::start(Arc::clone(&app), settings.webhook_secret)?;
 
         let Addresses { grpc, http, admin } = &addresses;
         let store = app.engine.store().health().kind;
         tracing::info!(%grpc, %http, %admin, store, threads = settings.threads, "serving");
-        Ok(Self { app, workers, admin_worker, reloader, readiness, reporters, addresses })
+        Ok(Self { app, workers, admin_worker, webhooks, reloader, readiness, reporters, addresses })
     }
 
     pub fn addresses(&self) -> &Addresses {
@@ -120,6 +123,7 @@ impl Server {
     pub fn stop(self) -> Result<(), StoreError> {
         self.workers.shutdown(GRACE);
         self.admin_worker.shutdown(GRACE);
+        drop(self.webhooks);
         let saved = self.app.engine.store().close();
         self.reporters.finish();
         saved

@@ -12,6 +12,7 @@ mod reporters;
 mod rule_source;
 mod settings;
 mod stores;
+mod webhooks;
 mod wire;
 mod xds;
 

@@ -16,6 +16,8 @@ pub struct Settings {
     pub http: Endpoint,
     pub admin: Endpoint,
     pub admin_token: Option<String>,
+    /// Without one, webhooks are signed with a secret that follows from the store's.
+    pub webhook_secret: Option<String>,
     pub store: StoreChoice,
     pub table: TableOptions,
     pub decisions: decision::Options,
@@ -37,6 +39,7 @@ impl Default for Settings {
             http: loopback(8080),
             admin: loopback(6070),
             admin_token: None,
+            webhook_secret: None,
             store: StoreChoice::Memory,
             table: TableOptions::default(),
             decisions: decision::Options::default(),

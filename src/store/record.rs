@@ -1,5 +1,6 @@
 //! What a store keeps under a key. These types are stored through serde, so changing one needs a new format version.
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::Key;
@@ -53,12 +54,12 @@ pub struct HoldPart {
     pub charge: Charge,
 }
 
-/// What the admin service has set for one subject.
+/// What the admin service has set for one subject. Calls read it, so its names are inline, which spares cache misses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     /// Its entries are normalised and sorted.
     pub subject: Subject,
-    pub plan: Option<String>,
+    pub plan: Option<CompactString>,
     pub overrides: Vec<Override>,
 }
 
@@ -72,7 +73,7 @@ impl Assignment {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Override {
     /// The limit's label.
-    pub rule: String,
+    pub rule: CompactString,
     pub limit: Option<u64>,
     pub notify_below: Option<u64>,
     pub expires: Millis,

@@ -93,7 +93,7 @@ fn collect(record: Record, kind: Kind, now: Millis, keeps: &impl Fn(&Subject) ->
             let Assignment { subject, plan, overrides } = *set;
             let overrides = overrides.into_iter().filter(|one| kind != Kind::Plans && one.expires > now);
             out.extend(overrides.map(|one| Setting::Override(subject.clone(), one)));
-            out.extend(plan.filter(|_| kind != Kind::Overrides).map(|plan| Setting::Plan(subject, plan)));
+            out.extend(plan.filter(|_| kind != Kind::Overrides).map(|plan| Setting::Plan(subject, plan.into())));
         }
         Record::Usage(Usage::Balance(balance)) => {
             out.extend(balance.owner.filter(keeps).map(|owner| Setting::Credit(owner, balance.credit)));

@@ -3,6 +3,7 @@
 mod credit;
 mod error;
 mod listing;
+mod outbox;
 mod settings;
 mod subject;
 mod usage;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 pub use credit::TopUp;
 pub use error::ControlError;
 pub use listing::{Filter, Kind, Listed};
+pub use outbox::Claim;
 pub use settings::{Setting, Written};
 pub use usage::{Funds, Origin, Report, Standing};
 

@@ -259,7 +259,7 @@ impl Edit {
             Self::Credit { account, credit, replace } => return Ok(set_credit(cell, now, account, *credit, *replace)),
             Self::Override(_, new) if new.expires <= now => return Ok(Written::Expired),
             Self::Override(subject, new) => with_override(current(subject), new)?,
-            Self::Plan(subject, plan) => Assignment { plan: Some(plan.clone()), ..current(subject) },
+            Self::Plan(subject, plan) => Assignment { plan: Some(plan.into()), ..current(subject) },
         };
         store(cell, set, now);
         Ok(Written::Stored)

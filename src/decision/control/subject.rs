@@ -18,17 +18,6 @@ impl Control<'_> {
     pub(super) fn assignment_key(&self, subject: &Subject) -> Key {
         self.engine.names(subject.domain.as_bytes()).assignment(subject.entries.iter())
     }
-
-    /// For logs. A value that the rules do not show is replaced by a keyed digest of it.
-    pub fn masked(&self, subject: &Subject) -> Entries {
-        let domain = self.rules.domain(subject.domain.as_bytes());
-        let names = self.engine.names(subject.domain.as_bytes());
-        let value = |entry: Entry<'_>| match domain.filter(|domain| domain.shows(entry.key)) {
-            Some(domain) => domain.normalise(entry).into_owned(),
-            None => format!("#{:08x}", names.digest(entry.value).short().get() >> 32).into_bytes(),
-        };
-        Entries(subject.entries.iter().map(|entry| (entry.key.to_vec(), value(entry))).collect())
-    }
 }
 
 pub(super) fn limits(domain: &Domain) -> impl Iterator<Item = &Limit> {

@@ -109,7 +109,8 @@ pub(super) fn balance(funds: Funds) -> wire::Balance {
 
 pub(super) fn override_of(Subject { domain, entries }: Subject, set: Override) -> wire::Override {
     let Override { rule, limit, notify_below, expires } = set;
-    wire::Override { domain, rule, subject: entries.to_string(), limit, notify_below, expires_at: timestamp(expires) }
+    let (rule, subject) = (rule.into(), entries.to_string());
+    wire::Override { domain, rule, subject, limit, notify_below, expires_at: timestamp(expires) }
 }
 
 pub(super) fn plan_of(Subject { domain, entries }: Subject, plan: String) -> wire::Plan {
@@ -130,7 +131,7 @@ pub(super) fn imported(setting: wire::Setting) -> Result<Setting, Status> {
     Ok(match setting.kind.ok_or_else(|| Status::invalid_argument("expected `override`, `plan` or `balance`"))? {
         Kind::Override(wire::Override { domain, rule, subject: text, limit, notify_below, expires_at }) => {
             let expires = expires_at.map_or(NEVER, moment);
-            Setting::Override(subject(domain, &text)?, Override { rule, limit, notify_below, expires })
+            Setting::Override(subject(domain, &text)?, Override { rule: rule.into(), limit, notify_below, expires })
         }
         Kind::Plan(plan) => Setting::Plan(subject(plan.domain, &plan.subject)?, plan.plan),
         Kind::Balance(held) => Setting::Credit(subject(held.domain, &held.descriptor)?, held.credit),

@@ -31,8 +31,8 @@ pub(super) struct AdminRouter {
 }
 
 impl AdminRouter {
-    pub fn new(app: &Arc<App>, access: Access) -> Self {
-        let admin = AdminServer::new(AdminService { app: Arc::clone(app) });
+    pub fn new(app: &Arc<App>, access: Access, has_webhook_secret: bool) -> Self {
+        let admin = AdminServer::new(AdminService { app: Arc::clone(app), has_webhook_secret });
         Self { access, admin, reflection: Reflection::new(&[SERVICE_NAME]) }
     }
 

@@ -9,11 +9,13 @@ use super::access::Caller;
 use super::convert::{self, subject};
 use crate::decision::control::{Control, ControlError, Filter, Kind, Written};
 use crate::descriptor::{Entries, Subject};
+use crate::observe::write_masked;
 use crate::proto::cupo::admin_server::Admin;
 use crate::proto::cupo::import_response::Rejection;
 use crate::proto::cupo::*;
 use crate::rules::excerpt;
 use crate::server::app::App;
+use crate::server::webhooks;
 use crate::store;
 
 const DEFAULT_PAGE: usize = 1000;
@@ -25,6 +27,7 @@ type Answer<T> = Result<Response<T>, Status>;
 
 pub(super) struct AdminService {
     pub app: Arc<App>,
+    pub has_webhook_secret: bool,
 }
 
 fn with_caller<T>(request: Request<T>) -> (Caller, T) {
@@ -44,6 +47,14 @@ fn describe(subject: &Subject) -> String {
 impl AdminService {
     fn control(&self) -> Control<'_> {
         self.app.engine.control()
+    }
+
+    /// For the log line of a reset, which stores nothing that names the descriptor.
+    fn masked(&self, Subject { domain, entries }: &Subject) -> String {
+        let (rules, mut text) = (self.app.engine.rules(), format!("{} ", excerpt(domain)));
+        let shows = |key: &[u8]| rules.domain(domain.as_bytes()).is_some_and(|domain| domain.shows(key));
+        write_masked(&mut text, entries.iter(), self.app.engine.store().secret(), shows);
+        text
     }
 
     /// Gives the settings of one page that `pick` takes, and the next page's token.
@@ -83,9 +94,7 @@ impl Admin for AdminService {
         let (by, ResetRequest { domain, descriptor, rule }) = with_caller(request);
         let (control, descriptor) = (self.control(), subject(domain, &descriptor)?);
         control.reset(&descriptor, stated(&rule)).await?;
-        // A reset stores nothing that names the descriptor, so neither does its log line.
-        let masked = Subject { domain: descriptor.domain.clone(), entries: control.masked(&descriptor) };
-        info!(%by, subject = %describe(&masked), rule = stated(&rule), "reset");
+        info!(%by, subject = self.masked(&descriptor), rule = stated(&rule), "reset");
         let report = control.usage(&descriptor).await?;
         Ok(convert::usage(descriptor.domain, report).into())
     }
@@ -93,10 +102,10 @@ impl Admin for AdminService {
     async fn set_override(&self, request: Request<SetOverrideRequest>) -> Answer<Override> {
         let (by, SetOverrideRequest { domain, rule, subject: text, limit, notify_below, ttl }) = with_caller(request);
         let expires = convert::expiry(self.app.engine.store().now(), ttl)?;
-        let set = store::Override { rule, limit, notify_below, expires };
+        let set = store::Override { rule: rule.as_str().into(), limit, notify_below, expires };
         let subject = self.control().set_override(&subject(domain, &text)?, set.clone()).await?;
         let ttl = ttl.map(tracing::field::display);
-        info!(%by, subject = %describe(&subject), rule = set.rule, limit, notify_below, ttl, "override set");
+        info!(%by, subject = %describe(&subject), rule, limit, notify_below, ttl, "override set");
         Ok(convert::override_of(subject, set).into())
     }
 
@@ -192,5 +201,13 @@ impl Admin for AdminService {
         rejections.truncate(MOST_REJECTIONS);
         info!(%by, imported, expired, kept, rejected, replace_credit, "import");
         Ok(ImportResponse { imported, expired, kept, rejected, rejections }.into())
+    }
+
+    async fn get_webhook_secret(&self, request: Request<GetWebhookSecretRequest>) -> Answer<WebhookSecret> {
+        if self.has_webhook_secret {
+            return Err(Status::failed_precondition("the server signs with the secret that it was started with"));
+        }
+        info!(by = %with_caller(request).0, "webhook secret read");
+        Ok(WebhookSecret { secret: webhooks::default_secret(self.app.engine.store().secret()) }.into())
     }
 }
