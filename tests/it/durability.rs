@@ -135,19 +135,10 @@ async fn a_locked_or_damaged_folder_stops_the_start_and_stays_as_it_is() {
     assert_eq!(used(&cupo.client().await, "spend=a").await, 3);
 }
 
-/// A limit on the size of files stands in for a full disk. It leaves room for the server's own log.
-#[cfg(target_os = "linux")]
-fn fill_disk(cupo: &Cupo, full: bool) {
-    use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
-    let usual = getrlimit(Resource::Fsize);
-    let limit = if full { Rlimit { current: Some(8192), ..usual } } else { usual };
-    prlimit(Some(cupo.program.pid()), Resource::Fsize, limit).unwrap();
-}
-
 /// Returns how many spends were admitted before the disk failed.
 #[cfg(target_os = "linux")]
 async fn spend_until_the_disk_is_full(cupo: &mut Cupo, client: &Client) -> usize {
-    fill_disk(cupo, true);
+    cupo.fill_disk(true);
     // Their 28 kB keep a fresh copy from fitting.
     hit_many(client).await;
     let mut admitted = 0;
@@ -167,7 +158,7 @@ async fn on_a_full_disk_spends_are_refused_hits_are_counted_and_saving_resumes()
     assert_eq!(client.repeat(5, "d", &["hit=a"]).await, "OK*5");
     assert_eq!(client.repeat(5, "d", &["spend=a"]).await, "OVER*5");
 
-    fill_disk(&cupo, false);
+    cupo.fill_disk(false);
     cupo.program.wait_for_line("saving works again").await;
     assert_eq!(cupo.program.output().matches("ERROR").count(), 1);
     assert_eq!(client.repeat(1, "d", &["spend=a"]).await, "OK");

@@ -1,11 +1,16 @@
 //! Tests through real sockets and real programs, in one binary so that they link once.
 
+mod admin;
+mod admin_access;
+mod admin_credit;
+mod admin_transfer;
 mod behaviour;
 mod durability;
 mod durability_format;
 mod explain;
 mod harness;
 mod metrics;
+mod holds;
 mod net_envoy;
 mod net_limits;
 mod net_serving;
@@ -16,3 +21,4 @@ mod serve;
 mod simulate;
 mod status_page;
 mod top;
+mod webhooks;

@@ -97,6 +97,15 @@ impl Cupo {
         Ran::of(Command::new(BINARY).args(args).envs(variables).current_dir(self.folder.path()))
     }
 
+    /// A limit on the size of files stands in for a full disk. It leaves room for the server's own log.
+    #[cfg(target_os = "linux")]
+    pub fn fill_disk(&self, full: bool) {
+        use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+        let usual = getrlimit(Resource::Fsize);
+        let limit = if full { Rlimit { current: Some(8192), ..usual } } else { usual };
+        prlimit(Some(self.program.pid()), Resource::Fsize, limit).unwrap();
+    }
+
     pub async fn stop(&mut self, signal: Signal) -> ExitStatus {
         self.program.signal(signal);
         self.program.wait_for_exit().await

@@ -14,7 +14,7 @@ pub use self::cupo::{BINARY, Cupo, Ran, run};
 pub use self::envoy::Envoy;
 pub use self::in_process::{InProcess, NOON};
 pub use self::program::{Program, eventually, free_port};
-pub use self::web::{Answer, get, http};
+pub use self::web::{Answer, admin, admin_ok, get, http};
 
 /// The text of a file in the repository.
 pub fn repo_file(path: &str) -> String {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use bytes::Bytes;
+use cupo::server::Addresses;
 use http::{HeaderMap, HeaderValue, Request};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
@@ -45,4 +46,16 @@ pub async fn http<V: AsRef<[u8]>>(address: impl Display, target: &str, headers: 
     let (head, body) = sender.send_request(request).await.unwrap().into_parts();
     let body = String::from_utf8_lossy(&body.collect().await.unwrap().to_bytes()).into_owned();
     Answer { status: head.status.as_u16(), headers: head.headers, body }
+}
+
+/// Calls a method of the admin service as JSON.
+pub async fn admin(server: &Addresses, method: &str, body: serde_json::Value) -> Answer {
+    let target = format!("POST /cupo.v1.Admin/{method}");
+    http(&server.admin, &target, &[("content-type", "application/json")], &body.to_string()).await
+}
+
+pub async fn admin_ok(server: &Addresses, method: &str, body: serde_json::Value) -> serde_json::Value {
+    let answer = admin(server, method, body).await;
+    assert_eq!(answer.status, 200, "{method}: {}", answer.body);
+    answer.json()
 }
