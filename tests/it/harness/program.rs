@@ -54,6 +54,22 @@ impl Program {
         kill_process(self.pid(), signal).unwrap();
     }
 
+    /// In bytes. Linux only.
+    pub fn resident_memory(&self) -> u64 {
+        self.memory("VmRSS:")
+    }
+
+    /// The most that was ever resident, in bytes. Linux only.
+    pub fn peak_memory(&self) -> u64 {
+        self.memory("VmHWM:")
+    }
+
+    fn memory(&self, label: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kibibytes = status.split_whitespace().skip_while(|word| *word != label).nth(1);
+        kibibytes.expect("the program is running").parse::<u64>().unwrap() * 1024
+    }
+
     /// Standard output and error so far.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into_owned()
