@@ -79,7 +79,7 @@ pub struct RequestDescriptors<'a> {
 }
 
 impl<'a> RequestDescriptors<'a> {
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[Entry<'a>]> + Clone {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[Entry<'_>]> + Clone {
         let start = |index: usize| index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         self.ends.iter().enumerate().map(move |(index, end)| &self.entries[start(index)..*end])
     }

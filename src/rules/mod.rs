@@ -27,6 +27,7 @@ pub use files::RuleFiles;
 pub use from_request::{FromRequest, Request, RequestDescriptors};
 pub use matching::NOT_AN_ADDRESS;
 pub use matching::address::parse as parse_address;
+pub use matching::route::without_origin;
 pub use model::*;
 pub use refusal::{Refusal, RefusalFacts};
 pub use warnings::{Doubt, Warning};

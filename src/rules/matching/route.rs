@@ -81,7 +81,7 @@ pub fn respell(route: &[u8]) -> Text {
 }
 
 /// A request line may hold a whole URL, and servers route it by its path.
-fn without_origin(target: &[u8]) -> &[u8] {
+pub fn without_origin(target: &[u8]) -> &[u8] {
     let after = |scheme: &[u8]| {
         let (start, rest) = target.split_at_checked(scheme.len())?;
         start.eq_ignore_ascii_case(scheme).then(|| &rest[memchr(b'/', rest).unwrap_or(rest.len())..])

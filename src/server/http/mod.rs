@@ -1,16 +1,21 @@
 //! The HTTP listener's endpoints.
 
+mod check;
+mod json;
 pub(super) mod metrics;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 
 use super::app::App;
+use crate::decision::CallError;
 use crate::net::{Body, Handler, Peer};
+
+static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 pub(super) type Reply = Response<Full<Bytes>>;
 
@@ -28,6 +33,14 @@ pub(super) fn text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
     reply
 }
 
+fn call_failure(error: &CallError) -> Reply {
+    let status = match error {
+        CallError::EmptyDomain | CallError::NoDescriptors => StatusCode::BAD_REQUEST,
+        CallError::NoRules | CallError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    text(status, format!("{error}\n"))
+}
+
 pub(super) struct HttpRouter {
     app: Arc<App>,
 }
@@ -41,8 +54,10 @@ impl HttpRouter {
 impl Handler for HttpRouter {
     type Body = Full<Bytes>;
 
-    async fn handle(&self, request: Request<Body>, _: &Peer) -> Reply {
+    async fn handle(&self, request: Request<Body>, peer: &Peer) -> Reply {
         match request.uri().path() {
+            "/json" => json::answer(&self.app, request).await,
+            path if path.starts_with(check::PREFIX) => check::answer(&self.app, request.into_parts().0, peer).await,
             "/healthcheck" if self.app.is_serving() => text(StatusCode::OK, "OK"),
             "/healthcheck" => text(StatusCode::INTERNAL_SERVER_ERROR, ""),
             _ => text(StatusCode::NOT_FOUND, "not found\n"),

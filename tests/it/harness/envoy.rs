@@ -20,7 +20,7 @@ impl Envoy {
     pub async fn start(config: &str, cupo: &Address) -> Self {
         let Address::Tcp { port: cupo, .. } = cupo else { panic!("{cupo} is not a TCP address") };
         let front = free_port();
-        let mut config = config.replace("timeout: 0.02s", "timeout: 20s");
+        let mut config = config.replace("timeout: 0.02s", "timeout: 20s").replace("timeout: 2s", "timeout: 20s");
         for (written, used) in [(10000, front), (10002, free_port()), (8081, *cupo)] {
             config = config.replace(&format!("port_value: {written}}}"), &format!("port_value: {used}}}"));
         }

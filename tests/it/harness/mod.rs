@@ -1,5 +1,6 @@
 //! What the tests share: cupo and other programs to start, and clients to call them with.
 
+mod backend;
 mod browser;
 mod calls;
 mod cupo;
@@ -8,13 +9,14 @@ mod in_process;
 mod program;
 mod web;
 
+pub use self::backend::Backend;
 pub use self::browser::Browser;
 pub use self::calls::{Client, header, request, verdicts};
 pub use self::cupo::{BINARY, Cupo, Ran, run};
 pub use self::envoy::Envoy;
 pub use self::in_process::{InProcess, NOON};
 pub use self::program::{Program, eventually, free_port};
-pub use self::web::{Answer, admin, admin_ok, get, http};
+pub use self::web::{Answer, admin, admin_ok, connect_from, get, http, http_from};
 
 /// The text of a file in the repository.
 pub fn repo_file(path: &str) -> String {

@@ -7,7 +7,7 @@ use cupo::server::Addresses;
 use http::{HeaderMap, HeaderValue, Request};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 
 #[derive(Debug)]
 pub struct Answer {
@@ -32,8 +32,28 @@ pub async fn get(address: impl Display, path: &str) -> Answer {
 
 /// `target` is `METHOD PATH`. The `host` header is the address unless one is given.
 pub async fn http<V: AsRef<[u8]>>(address: impl Display, target: &str, headers: &[(&str, V)], body: &str) -> Answer {
-    let address = address.to_string();
-    let stream = TokioIo::new(TcpStream::connect(&address).await.unwrap());
+    exchange(TcpStream::connect(address.to_string()).await.unwrap(), address, target, headers, body).await
+}
+
+/// As [`http`], from another loopback address such as 127.0.0.2.
+pub async fn http_from(source: &str, address: impl Display, target: &str, headers: &[(&str, &str)]) -> Answer {
+    exchange(connect_from(source, &address).await, address, target, headers, "").await
+}
+
+pub async fn connect_from(source: &str, address: impl Display) -> TcpStream {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(format!("{source}:0").parse().unwrap()).unwrap();
+    socket.connect(address.to_string().parse().unwrap()).await.unwrap()
+}
+
+async fn exchange<V: AsRef<[u8]>>(
+    stream: TcpStream,
+    address: impl Display,
+    target: &str,
+    headers: &[(&str, V)],
+    body: &str,
+) -> Answer {
+    let (address, stream) = (address.to_string(), TokioIo::new(stream));
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
     tokio::spawn(connection);
     let (method, path) = target.split_once(' ').unwrap();
