@@ -8,6 +8,8 @@ mod behaviour;
 mod durability;
 mod durability_format;
 mod explain;
+mod examples;
+mod gateways;
 mod harness;
 mod holds;
 mod http_check;
