@@ -1,6 +1,6 @@
 //! `POST /json`: `ShouldRateLimit` in protobuf's JSON form.
 //!
-//! Both directions use serde types of their own, because dynamic messages would cost more than the rest of the call.
+//! It reads and writes JSON directly, because dynamic messages would cost more than the rest of the call.
 
 mod reply;
 mod request;
@@ -15,7 +15,6 @@ use crate::decision::Call;
 use crate::descriptor::Printable;
 use crate::net::Body;
 use crate::server::app::App;
-use crate::server::wire;
 
 /// An error quotes the input, which may be megabytes long.
 const LONGEST_ERROR_BYTES: usize = 1024;
@@ -41,7 +40,7 @@ pub(super) async fn answer(app: &App, request: Request<Body>) -> Reply {
     match app.decide(&app.engine.rules(), call).await {
         Ok(decision) => {
             let status = if decision.admitted() { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS };
-            super::reply(status, "application/json", reply::write(&wire::response(&decision)))
+            super::reply(status, "application/json", reply::write(&decision))
         }
         Err(error) => call_failure(&error),
     }

@@ -1,9 +1,12 @@
 //! examples/api-keys.yaml.
 
-use cupo::clock::SECOND;
+use cupo::clock::{DAY, SECOND};
+use http::Response;
+use serde_json::Value;
+use tokio::sync::mpsc;
 
 use super::{Example, Headers, remaining, rules};
-use crate::harness::{Answer, InProcess, eventually, http};
+use crate::harness::{Answer, Backend, InProcess, eventually, http, run};
 
 const LIVE: (&str, &str) = ("x-api-key", "ck_live_acme_1");
 const OTHER_LIVE: (&str, &str) = ("x-api-key", "ck_live_acme_2");
@@ -21,6 +24,18 @@ async fn batch(api: &Example, headers: Headers<'_>, documents: usize) -> Answer 
 
 async fn credits(api: &Example) -> u32 {
     remaining(&api.client, "documents", "account=acme").await
+}
+
+/// Runs an admin command.
+fn admin(api: &Example, command: &str) -> String {
+    let address = api.cupo.addresses.admin.to_string();
+    run(&command.split(' ').chain(["--admin", &address]).collect::<Vec<_>>()).ok()
+}
+
+/// Bought credit and the remaining allowance.
+fn balance(api: &Example) -> [u64; 2] {
+    let shown: Value = serde_json::from_str(&admin(api, "balance show documents account=acme --json")).unwrap();
+    ["credit", "allowanceRemaining"].map(|field| shown[field].to_string().trim_matches('"').parse().unwrap())
 }
 
 /// Every line of the four headers.
@@ -142,4 +157,56 @@ async fn while_cupo_is_away_documents_are_not_free() {
     let refused = async || (http(&envoy.address, "POST /v1/batch", &[LIVE], "a").await.status == 503).then_some(());
     eventually("a batch is refused", refused).await;
     assert_eq!(http(&envoy.address, LIST, &[LIVE], "").await.status, 200);
+}
+
+#[tokio::test]
+#[ignore = "needs envoy"]
+async fn an_accounts_plan_or_override_shows_for_each_of_its_keys() {
+    let api = start().await;
+    admin(&api, "plan set documents account=acme pro");
+    for key in [LIVE, OTHER_LIVE, TEST] {
+        assert_eq!(figures(&batch(&api, &[key], 1).await), ["100", "99", "1", "100;w=1"]);
+    }
+    assert_eq!(api.repeat(100, LIST, &[LIVE]).await, "OK*99 OVER");
+    assert_eq!(api.repeat(11, LIST, &[GLOBEX]).await, "OK*10 OVER");
+    admin(&api, "override set documents per-key account=acme --limit 25");
+    for key in [OTHER_LIVE, TEST] {
+        assert_eq!(figures(&batch(&api, &[key], 1).await), ["25", "23", "1", "25;w=1"]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs envoy"]
+async fn the_months_allowance_is_spent_before_bought_credit() {
+    let api = start().await;
+    admin(&api, "balance add documents account=acme 500");
+    for (documents, status, left) in [(900, 200, [500, 100]), (300, 200, [300, 0]), (301, 402, [300, 0])] {
+        assert_eq!((batch(&api, &[LIVE], documents).await.status, balance(&api)), (status, left));
+    }
+    admin(&api, "balance add documents account=acme 101");
+    assert_eq!((batch(&api, &[LIVE], 301).await.status, balance(&api)), (200, [100, 0]));
+    api.cupo.clock.advance(17 * DAY);
+    assert_eq!((batch(&api, &[LIVE], 10).await.status, balance(&api)), (200, [100, 990]));
+}
+
+#[tokio::test]
+#[ignore = "needs envoy"]
+async fn a_low_balance_sends_one_webhook_until_the_next_top_up() {
+    let (sender, mut hooks) = mpsc::unbounded_channel();
+    let backend = Backend::start(move |request| {
+        if request.uri() == "/hooks/low-balance" {
+            sender.send(serde_json::from_slice::<Value>(request.body()).unwrap()).unwrap();
+        }
+        async { Response::default() }
+    });
+    let api = Example::start_before("api-keys", &backend.await).await;
+    for (batches, remaining) in [([900, 10, 10, 80], 90), ([400, 30, 10, 10], 70)] {
+        for documents in batches {
+            assert_eq!(batch(&api, &[LIVE], documents).await.status, 200);
+        }
+        let hook = eventually("the webhook arrives", async || hooks.try_recv().ok()).await;
+        assert_eq!((&hook["descriptor"], &hook["remaining"]), (&Value::from("account=acme"), &Value::from(remaining)));
+        admin(&api, "balance add documents account=acme 500");
+    }
+    assert!(hooks.is_empty());
 }

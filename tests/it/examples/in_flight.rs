@@ -7,8 +7,8 @@ use http::Response;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use super::{ACME, Example, GLOBEX, rules};
-use crate::harness::{Backend, InProcess, eventually, http};
+use super::{ACME, Example, GLOBEX};
+use crate::harness::{Backend, eventually, http};
 
 /// A backend that holds each request for `/report` until it is let go.
 struct Reports {
@@ -35,7 +35,7 @@ impl Reports {
                 Response::default()
             }
         });
-        let api = Example::start_with("in-flight", InProcess::start(&rules("in-flight")).await, &backend.await).await;
+        let api = Example::start_before("in-flight", &backend.await).await;
         Self { api, arrived, let_go }
     }
 

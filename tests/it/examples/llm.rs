@@ -71,7 +71,7 @@ async fn start(hanging: Arc<Notify>) -> Example {
             Response::builder().header("content-type", content_type).body(body.into()).unwrap()
         }
     });
-    Example::start_with("llm", InProcess::start(&rules("llm")).await, &model.await).await
+    Example::start_before("llm", &model.await).await
 }
 
 #[tokio::test]

@@ -27,7 +27,13 @@ struct Example {
 
 impl Example {
     async fn start(name: &str) -> Self {
-        Self::start_with(name, InProcess::start(&rules(name)).await, &Backend::plain().await).await
+        Self::start_before(name, &Backend::plain().await).await
+    }
+
+    /// The rules' webhooks go to the backend too.
+    async fn start_before(name: &str, backend: &Backend) -> Self {
+        let rules = rules(name).replace(":10002", &format!(":{}", backend.port));
+        Self::start_with(name, InProcess::start(&rules).await, backend).await
     }
 
     async fn start_with(name: &str, cupo: InProcess, backend: &Backend) -> Self {

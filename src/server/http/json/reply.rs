@@ -1,119 +1,116 @@
-//! Writes a `RateLimitResponse` with camelCase names, leaving out fields at their default.
+//! Writes a decision as a `RateLimitResponse` with camelCase names, leaving out fields at their default.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use prost_types::value::Kind;
-use prost_types::{Struct, Value};
-use serde::ser::{Serialize, SerializeStruct, Serializer};
+use serde::Serialize;
 
-use crate::proto::core::HeaderValue;
-use crate::proto::ratelimit::RateLimitResponse;
-use crate::proto::ratelimit::rate_limit_response::{DescriptorStatus, RateLimit};
+use crate::clock::seconds_up;
+use crate::decision::{Decision, Outcome, Status};
+use crate::proto::ratelimit::rate_limit_response::rate_limit::Unit;
 
-/// Covers the fields that `wire::response` sets.
-pub(super) fn write(response: &RateLimitResponse) -> Vec<u8> {
-    let mut json = Vec::with_capacity(512);
-    serde_json::to_writer(&mut json, &Json(response)).expect("keys are text, and writing to memory cannot fail");
-    json
-}
-
-struct Json<'a, T>(&'a T);
-
-/// Writes an object of the fields that are `Some`.
-macro_rules! object {
-    ($serializer:expr, { $($name:literal: $value:expr,)* }) => {{
-        let mut object = $serializer.serialize_struct("", [$($name),*].len())?;
-        $(if let Some(value) = $value {
-            object.serialize_field($name, &value)?;
-        })*
-        object.end()
-    }};
-}
-
-fn unless_default<T: Default + PartialEq>(value: &T) -> Option<&T> {
-    (*value != T::default()).then_some(value)
-}
-
-impl Serialize for Json<'_, RateLimitResponse> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let response = self.0;
-        object!(serializer, {
-            "overallCode": Some(response.overall_code().as_str_name()),
-            "statuses": unless_default(&response.statuses).map(Json),
-            "responseHeadersToAdd": unless_default(&response.response_headers_to_add).map(Json),
-            "requestHeadersToAdd": unless_default(&response.request_headers_to_add).map(Json),
-            "rawBody": unless_default(&response.raw_body).map(|body| BASE64_STANDARD.encode(body)),
-            "dynamicMetadata": response.dynamic_metadata.as_ref().map(Json),
-        })
+pub(super) fn write(decision: &Decision<'_>) -> Vec<u8> {
+    let mut out = Writer(Vec::with_capacity(512));
+    out.raw(if decision.admitted() { r#"{"overallCode":"OK""# } else { r#"{"overallCode":"OVER_LIMIT""# });
+    out.list(r#","statuses":["#, |out| decision.statuses().for_each(|status| out.status(status)));
+    let body = decision.body();
+    out.list(r#","responseHeadersToAdd":["#, |out| {
+        decision.response_headers(|key, value| out.header(key, value));
+        body.iter().for_each(|(content_type, _)| out.header("Content-Type", content_type));
+    });
+    out.list(r#","requestHeadersToAdd":["#, |out| decision.request_headers(|key, value| out.header(key, value)));
+    if let Some((_, body)) = body.filter(|(_, body)| !body.is_empty()) {
+        out.field(r#","rawBody":"#, BASE64_STANDARD.encode(body));
     }
-}
-
-impl Serialize for Json<'_, DescriptorStatus> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let status = self.0;
-        object!(serializer, {
-            "code": Some(status.code().as_str_name()),
-            "currentLimit": status.current_limit.as_ref().map(Json),
-            "limitRemaining": unless_default(&status.limit_remaining),
-            "durationUntilReset": status.duration_until_reset.as_ref().map(Json),
-        })
-    }
-}
-
-impl Serialize for Json<'_, RateLimit> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let limit = self.0;
-        object!(serializer, {
-            "requestsPerUnit": unless_default(&limit.requests_per_unit),
-            "unit": unless_default(&limit.unit).map(|_| limit.unit().as_str_name()),
-            "name": unless_default(&limit.name),
-            "unitMultiplier": limit.unit_multiplier,
-        })
-    }
-}
-
-impl Serialize for Json<'_, HeaderValue> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        object!(serializer, {
-            "key": unless_default(&self.0.key),
-            "value": unless_default(&self.0.value),
-        })
-    }
-}
-
-impl Serialize for Json<'_, prost_types::Duration> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self.0)
-    }
-}
-
-impl<'a, T> Serialize for Json<'a, Vec<T>>
-where
-    Json<'a, T>: Serialize,
-{
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(Json))
-    }
-}
-
-impl Serialize for Json<'_, Struct> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.fields.iter().map(|(key, value)| (key, Json(value))))
-    }
-}
-
-impl Serialize for Json<'_, Value> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match &self.0.kind {
-            None | Some(Kind::NullValue(_)) => serializer.serialize_unit(),
-            // The reference writes 5, and a reader that expects an integer may refuse 5.0.
-            Some(Kind::NumberValue(number)) if *number == (*number as i64) as f64 => {
-                (*number as i64).serialize(serializer)
-            }
-            Some(Kind::NumberValue(number)) => number.serialize(serializer),
-            Some(Kind::StringValue(text)) => text.serialize(serializer),
-            Some(Kind::BoolValue(truth)) => truth.serialize(serializer),
-            Some(Kind::StructValue(fields)) => Json(fields).serialize(serializer),
-            Some(Kind::ListValue(list)) => Json(&list.values).serialize(serializer),
+    let mut metadata = decision.echo();
+    for (key, cause) in [("refused_by", decision.refused_by()), ("shadow_refused_by", decision.shadow_refused_by())] {
+        if let Some(cause) = cause {
+            metadata.get_or_insert_default().insert(key.to_owned(), cause.into());
         }
+    }
+    if let Some(metadata) = metadata {
+        out.field(r#","dynamicMetadata":"#, metadata);
+    }
+    out.raw("}");
+    out.0
+}
+
+/// Each item of a list, and each field of a limit, is written with a comma after it. `close` replaces the last.
+struct Writer(Vec<u8>);
+
+impl Writer {
+    fn status(&mut self, status: Status<'_>) {
+        let over = match status {
+            Status::NoLimit | Status::Unlimited => false,
+            Status::Refused => true,
+            Status::Limited(outcome) => outcome.check.verdict.over,
+        };
+        self.raw(if over { r#"{"code":"OVER_LIMIT","# } else { r#"{"code":"OK","# });
+        match status {
+            Status::NoLimit | Status::Refused => {}
+            Status::Unlimited => self.count(r#""limitRemaining":"#, u64::MAX),
+            Status::Limited(outcome) => {
+                self.current_limit(outcome);
+                self.count(r#""limitRemaining":"#, outcome.check.verdict.remaining);
+                if let Some(reset) = outcome.reset() {
+                    self.field(r#""durationUntilReset":""#, seconds_up(reset));
+                    self.raw(r#"s""#);
+                }
+            }
+        }
+        self.close("},");
+    }
+
+    fn current_limit(&mut self, outcome: Outcome<'_>) {
+        let window = outcome.check.meter.window();
+        self.raw(r#""currentLimit":{"#);
+        self.count(r#""requestsPerUnit":"#, outcome.amount());
+        if let Some(unit) = window.and_then(|window| Unit::try_from(window.unit()?.wire_number()).ok()) {
+            self.field(r#""unit":"#, unit.as_str_name());
+            self.raw(",");
+        }
+        if let Some(limit) = outcome.applied.limit.filter(|limit| limit.name.is_some()) {
+            self.field(r#""name":"#, &limit.label);
+            self.raw(",");
+        }
+        if let Some(window) = window.filter(|window| window.multiplier() > 1) {
+            self.field(r#""unitMultiplier":"#, window.multiplier());
+        }
+        self.close("},");
+    }
+
+    fn header(&mut self, key: &str, value: &str) {
+        self.field(r#"{"key":"#, key);
+        self.field(r#","value":"#, value);
+        self.raw("},");
+    }
+
+    /// Left out if `items` writes nothing.
+    fn list(&mut self, opening: &str, items: impl FnOnce(&mut Self)) {
+        let start = self.0.len();
+        self.raw(opening);
+        items(self);
+        if self.0.len() == start + opening.len() { self.0.truncate(start) } else { self.close("]") }
+    }
+
+    /// A 32-bit field, which saturates.
+    fn count(&mut self, name: &str, number: u64) {
+        if number > 0 {
+            self.field(name, number.min(u32::MAX.into()));
+            self.raw(",");
+        }
+    }
+
+    fn field(&mut self, name: &str, value: impl Serialize) {
+        self.raw(name);
+        serde_json::to_writer(&mut self.0, &value).expect("keys are text, and writing to memory cannot fail");
+    }
+
+    fn close(&mut self, bracket: &str) {
+        self.0.pop_if(|last| *last == b',');
+        self.raw(bracket);
+    }
+
+    #[inline]
+    fn raw(&mut self, json: &str) {
+        self.0.extend_from_slice(json.as_bytes());
     }
 }
