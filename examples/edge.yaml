@@ -5,7 +5,7 @@ keys:
   ip: {type: ip}
   route: {type: route, templates: ["/users/{id}"]}
   tenant: {show: true}
-# The descriptors that Envoy would send, for `cupo simulate` and /check/edge.
+# The descriptors that Envoy would send, for `cupo simulate` and /check/edge. The gateway must set x-tenant itself.
 from_request:
   descriptors:
     - ip=${client_ip}
