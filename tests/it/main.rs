@@ -9,6 +9,8 @@ mod durability;
 mod durability_format;
 mod examples;
 mod explain;
+#[cfg(target_os = "linux")]
+mod faults;
 mod gateways;
 mod harness;
 mod holds;

@@ -184,10 +184,14 @@ pub struct RawClient {
 }
 
 impl RawClient {
-    /// Returns once the server's settings are acknowledged and its larger window has arrived.
     pub async fn connect(server: &Server) -> Self {
+        Self::over(server.socket().await).await
+    }
+
+    /// Returns once the server's settings are acknowledged and its larger window has arrived.
+    pub async fn over(socket: TcpStream) -> Self {
         let queued = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
-        let mut client = Self { socket: server.socket().await, queued, authority: "cupo", next_stream: 1 };
+        let mut client = Self { socket, queued, authority: "cupo", next_stream: 1 };
         client.frame(SETTINGS, 0, 0, &[]);
         client.flush().await;
         assert_eq!(client.read_frame().await.0, SETTINGS);
