@@ -33,9 +33,14 @@ impl App {
         Self { engine, observer, reporting, health: HealthReporter::new(), serving: AtomicBool::new(false) }
     }
 
-    /// Every interface decides through this.
-    pub async fn decide<'a>(&'a self, rules: &'a RuleSet, call: Call<'a>) -> Result<Box<Decision<'a>>, CallError> {
-        let started = self.observer.start(Method::ShouldRateLimit, &HeaderMap::new());
+    /// Every interface decides through this. `headers` are those of the request, which may name a trace.
+    pub async fn decide<'a>(
+        &'a self,
+        rules: &'a RuleSet,
+        call: Call<'a>,
+        headers: &HeaderMap,
+    ) -> Result<Box<Decision<'a>>, CallError> {
+        let started = self.observer.start(Method::ShouldRateLimit, headers);
         let result = self.engine.decide(rules, call).await;
         self.observer.record(started, &call, result.as_deref());
         result

@@ -27,4 +27,5 @@ mod serve;
 mod simulate;
 mod status_page;
 mod top;
+mod traces;
 mod webhooks;

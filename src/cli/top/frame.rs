@@ -55,21 +55,23 @@ pub(super) fn draw(status: &StatusResponse, address: &Address, size: Size) -> Ve
     let mut lines = state(status, address);
     lines.push(Line::faint(""));
     lines.extend(charts(status, size));
-    let mut tables = vec![
+    let mut tables = [
         rules(&status.rules, size),
         clients("HEAVIEST IN THE LAST MINUTE", "", &status.heaviest_clients, size),
         clients("MOST REFUSED", "BY", &status.most_refused_clients, size),
         clients("WOULD BE REFUSED (SHADOW)", "BY", &status.most_shadow_refused_clients, size),
         unmatched(status, size),
     ];
-    tables.retain(|table| table.len() > 1);
-    // The longest table gives way until all fit, each under a blank line.
-    while lines.len() + tables.iter().map(|table| table.len() + 1).sum::<usize>() > size.rows {
-        let Some(longest) = tables.iter_mut().max_by_key(|table| table.len()) else { break };
+    // A table takes a blank line, a heading and its rows. The longest gives way until all fit, but rules count half.
+    let height = |table: &Vec<Line>| if table.len() > 1 { table.len() + 1 } else { 0 };
+    while lines.len() + tables.iter().map(height).sum::<usize>() > size.rows {
+        let shown = tables.iter_mut().enumerate().filter(|(_, table)| height(table) > 0);
+        // A table's last row goes only when no other has a second.
+        let weight = |(position, table): &(usize, &mut Vec<Line>)| (table.len() - 2) * (1 + usize::from(*position > 0));
+        let Some((_, longest)) = shown.max_by_key(weight) else { break };
         longest.pop();
-        tables.retain(|table| table.len() > 1);
     }
-    for table in tables {
+    for table in tables.into_iter().filter(|table| height(table) > 0) {
         lines.push(Line::faint(""));
         lines.extend(table);
     }
@@ -151,13 +153,14 @@ fn rules(rules: &[Rule], size: Size) -> Vec<Line> {
         let [calls, refused, shadow] = series(&rule.traffic);
         // On the scale of the calls, so that the share refused shows.
         let chart = |series: &Series| bars(&series.history, peak(&calls, width), width, 1).concat();
+        let refusals = if refused.history.is_empty() { &shadow } else { &refused };
         [
             clip(&rule.rule, size.columns / 4),
             clip(&rule.domain, size.columns / 8),
             short(calls.per_second),
             chart(&calls),
             short(refused.per_second),
-            chart(if refused.history.is_empty() { &shadow } else { &refused }),
+            if size.columns < 100 { String::new() } else { chart(refusals) },
             short(shadow.per_second),
             format!("{}{}", rule.limit, if rule.shadow { " (shadow)" } else { "" }),
             short(calls.total as f64),

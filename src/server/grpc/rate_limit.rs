@@ -28,7 +28,7 @@ async fn should_rate_limit(app: &App, request: Request<Vec<u8>>) -> Result<Respo
     let descriptors: SmallVec<[_; 2]> = message.descriptors().collect();
     let request_id = request_id(request.metadata());
     let call = Call { domain: message.domain, descriptors: &descriptors, hits: message.hits, request_id };
-    let decision = app.decide(&rules, call).await.map_err(wire::call_status)?;
+    let decision = app.decide(&rules, call, request.metadata().as_ref()).await.map_err(wire::call_status)?;
     Ok(Response::new(wire::encode(&decision)))
 }
 

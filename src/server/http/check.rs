@@ -46,7 +46,7 @@ pub(super) async fn answer(app: &App, head: Parts, peer: &Peer) -> Reply {
     }
     let descriptors: SmallVec<[_; 4]> = built.iter().map(Descriptor::new).collect();
     let request_id = head.headers.get(&X_REQUEST_ID).map(HeaderValue::as_bytes);
-    match app.decide(&rules, Call { request_id, ..Call::new(&name, &descriptors) }).await {
+    match app.decide(&rules, Call { request_id, ..Call::new(&name, &descriptors) }, &head.headers).await {
         Ok(decision) => verdict(&decision, deny_status),
         Err(error) => call_failure(&error),
     }

@@ -6,7 +6,7 @@ import { ceiling, chart, peak } from "./chart.js";
 import { cell, element, find, numberCell, setRows, setText } from "./dom.js";
 import { between, counted, exact, short } from "./format.js";
 
-const MOST_CLIENTS = 10;
+const MOST_CLIENTS = 8;
 
 /** @param {Status} status */
 export function show(status) {
