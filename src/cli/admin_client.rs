@@ -107,6 +107,8 @@ pub(super) fn answer<T>(result: Result<Response<T>, Status>) -> io::Result<T> {
             _ if status.source().is_some() => {
                 format!("the admin service gave no answer: {message}; check --admin, and whether it needs --tls")
             }
+            // What tonic makes of an HTTP reply that is not gRPC.
+            Code::Internal => format!("unexpected reply ({message}); check that --admin is the admin address"),
             _ => message.to_string(),
         })
     })

@@ -41,7 +41,7 @@ impl fmt::Display for Caller {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let address = self.address.map_or("the unix socket".to_owned(), |address| address.to_string());
         write!(out, "{address} with {}", self.proof)?;
-        self.actor.iter().try_for_each(|actor| write!(out, " as {actor:?}"))
+        self.actor.iter().try_for_each(|actor| write!(out, " as {actor}"))
     }
 }
 

@@ -30,9 +30,10 @@ pub(super) struct AdminService {
     pub has_webhook_secret: bool,
 }
 
-fn with_caller<T>(request: Request<T>) -> (Caller, T) {
+/// The log quotes a string, so neither it nor a subject can pass for other fields.
+fn with_caller<T>(request: Request<T>) -> (String, T) {
     let (_, mut extensions, message) = request.into_parts();
-    (extensions.remove().expect("the router identifies every caller"), message)
+    (extensions.remove::<Caller>().expect("the router identifies every caller").to_string(), message)
 }
 
 fn stated(text: &str) -> Option<&str> {
@@ -94,7 +95,7 @@ impl Admin for AdminService {
         let (by, ResetRequest { domain, descriptor, rule }) = with_caller(request);
         let (control, descriptor) = (self.control(), subject(domain, &descriptor)?);
         control.reset(&descriptor, stated(&rule)).await?;
-        info!(%by, subject = self.masked(&descriptor), rule = stated(&rule), "reset");
+        info!(by, subject = self.masked(&descriptor), rule = stated(&rule), "reset");
         let report = control.usage(&descriptor).await?;
         Ok(convert::usage(descriptor.domain, report).into())
     }
@@ -105,14 +106,14 @@ impl Admin for AdminService {
         let set = store::Override { rule: rule.as_str().into(), limit, notify_below, expires };
         let subject = self.control().set_override(&subject(domain, &text)?, set.clone()).await?;
         let ttl = ttl.map(tracing::field::display);
-        info!(%by, subject = %describe(&subject), rule, limit, notify_below, ttl, "override set");
+        info!(by, subject = describe(&subject), rule, limit, notify_below, ttl, "override set");
         Ok(convert::override_of(subject, set).into())
     }
 
     async fn remove_override(&self, request: Request<RemoveOverrideRequest>) -> Answer<RemoveResponse> {
         let (by, RemoveOverrideRequest { domain, rule, subject: text }) = with_caller(request);
         let subject = self.control().remove_override(&subject(domain, &text)?, &rule).await?;
-        info!(%by, subject = %describe(&subject), rule, "override removed");
+        info!(by, subject = describe(&subject), rule, "override removed");
         Ok(RemoveResponse { subject: subject.entries.to_string() }.into())
     }
 
@@ -125,14 +126,14 @@ impl Admin for AdminService {
     async fn set_plan(&self, request: Request<Plan>) -> Answer<Plan> {
         let (by, Plan { domain, subject: text, plan }) = with_caller(request);
         let subject = self.control().set_plan(&subject(domain, &text)?, plan.clone()).await?;
-        info!(%by, subject = %describe(&subject), plan, "plan set");
+        info!(by, subject = describe(&subject), plan, "plan set");
         Ok(convert::plan_of(subject, plan).into())
     }
 
     async fn remove_plan(&self, request: Request<RemovePlanRequest>) -> Answer<RemoveResponse> {
         let (by, RemovePlanRequest { domain, subject: text }) = with_caller(request);
         let subject = self.control().remove_plan(&subject(domain, &text)?).await?;
-        info!(%by, subject = %describe(&subject), "plan removed");
+        info!(by, subject = describe(&subject), "plan removed");
         Ok(RemoveResponse { subject: subject.entries.to_string() }.into())
     }
 
@@ -147,7 +148,7 @@ impl Admin for AdminService {
         let descriptor = subject(domain, &descriptor)?;
         let added = self.control().top_up(&descriptor, amount, stated(&idempotency_key)).await?;
         let (credit, repeated) = (added.funds.credit, added.repeated);
-        info!(%by, subject = %describe(&descriptor), amount, credit, repeated, "top-up");
+        info!(by, subject = describe(&descriptor), amount, credit, repeated, "top-up");
         Ok(AddCreditResponse { balance: Some(convert::balance(added.funds)), repeated }.into())
     }
 
@@ -184,7 +185,7 @@ impl Admin for AdminService {
             }
         }
         let outcomes = self.control().import(readable, replace_credit).await.map_err(|error| {
-            tracing::warn!(%by, %error, "import failed, perhaps with part of its batch saved");
+            tracing::warn!(by, %error, "import failed, perhaps with part of its batch saved");
             ControlError::Store(error)
         })?;
         let (mut imported, mut expired, mut kept) = (0, 0, 0);
@@ -199,7 +200,7 @@ impl Admin for AdminService {
         let rejected = rejections.len() as u32;
         rejections.sort_by_key(|rejection| rejection.position);
         rejections.truncate(MOST_REJECTIONS);
-        info!(%by, imported, expired, kept, rejected, replace_credit, "import");
+        info!(by, imported, expired, kept, rejected, replace_credit, "import");
         Ok(ImportResponse { imported, expired, kept, rejected, rejections }.into())
     }
 
@@ -207,7 +208,7 @@ impl Admin for AdminService {
         if self.has_webhook_secret {
             return Err(Status::failed_precondition("the server signs with the secret that it was started with"));
         }
-        info!(by = %with_caller(request).0, "webhook secret read");
+        info!(by = with_caller(request).0, "webhook secret read");
         Ok(WebhookSecret { secret: webhooks::default_secret(self.app.engine.store().secret()) }.into())
     }
 }

@@ -118,8 +118,8 @@ impl Sender {
             (Ok(()), _) => tracing::info!(id, rule, attempt, "webhook delivered"),
             (Err(cause), Some(_)) => tracing::warn!(id, rule, attempt, cause, "webhook failed, and will be retried"),
             (Err(cause), None) => {
-                let subject = &notice.subject.entries;
-                tracing::error!(id, rule, %subject, attempt, cause, "webhook dropped");
+                let subject = notice.subject.entries.to_string();
+                tracing::error!(id, rule, subject, attempt, cause, "webhook dropped");
             }
         }
     }
