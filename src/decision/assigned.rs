@@ -8,8 +8,8 @@ use super::plan::{Applied, Source};
 use crate::clock::Millis;
 use crate::descriptor::Entry;
 use crate::rules::Step;
-use crate::store::memory::Shape;
-use crate::store::{Assignment, Record, Table};
+use crate::store::Table;
+use crate::store::memory::{Shape, Terms};
 
 pub(super) struct Assignments<'t> {
     pub table: &'t Table,
@@ -34,17 +34,15 @@ impl Assignments<'_> {
         for shape in self.shapes.iter().filter(|shape| shape.keys.len() <= steps.len()) {
             each_fit(&shape.keys, steps, &mut SmallVec::new(), &mut |chosen| {
                 let entries = chosen.iter().map(|step| Entry { key: steps[*step].key, value: &steps[*step].value });
-                self.table.view(self.names.assignment(entries), self.now, |record| {
-                    if let Record::Assignment(assignment) = record {
-                        self.apply_one(assignment, &mut decided, applied, checks);
-                    }
+                self.table.terms(self.names.assignment(entries), self.now, |terms| {
+                    self.apply_one(terms, &mut decided, applied, checks);
                 });
             });
         }
     }
 
-    fn apply_one(&self, set: &Assignment, decided: &mut Decided, applied: &mut [Applied<'_>], checks: &mut [Check]) {
-        let plan = set.plan.as_deref().filter(|_| !decided.plan);
+    fn apply_one(&self, set: Terms<'_>, decided: &mut Decided, applied: &mut [Applied<'_>], checks: &mut [Check]) {
+        let plan = set.plan.filter(|_| !decided.plan);
         decided.plan |= plan.is_some();
         for (position, (applied, check)) in applied.iter_mut().zip(checks).enumerate() {
             let Some(limit) = applied.limit else { continue };

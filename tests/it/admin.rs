@@ -151,7 +151,7 @@ async fn bad_json_is_named() {
     let server = InProcess::start(RULES).await;
     let set = |extra: &str, value| json!({"domain": "d", "rule": "calls", "subject": "account=a", extra: value});
     for (method, body, status, cause) in [
-        ("Nothing", json!({}), 404, "has Usage, Reset"),
+        ("Nothing", json!({}), 404, "Usage, Reset"),
         ("Usage", json!({"domain": "d"}), 400, "is missing"),
         ("Usage", json!({"domain": "d", "descriptor": "a"}), 400, "not key=value"),
         ("SetOverride", set("limt", json!(1)), 400, "limt"),

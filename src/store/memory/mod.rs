@@ -1,5 +1,6 @@
 //! Records in memory: the whole of `--store memory`, and the front of the other stores.
 
+mod assigned;
 mod shapes;
 mod shard;
 mod slots;
@@ -10,6 +11,7 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use assigned::Terms;
 pub use shapes::{MOST_SHAPES, Shape};
 pub use sweeper::Sweeper;
 pub use table::{Census, Table, TableOptions};

@@ -1,5 +1,6 @@
 //! The records behind one lock, and how room is made among them.
 
+use super::assigned::{Assigned, Terms};
 use super::shapes::{Shape, Shapes};
 use super::slots::{Slots, Visit};
 use crate::clock::{Millis, NEVER, SECOND};
@@ -19,7 +20,8 @@ pub(super) struct Shard {
     next_expiry: Millis,
     /// Counters changed since they were last drained.
     unsaved: Vec<Key>,
-    /// By class, from `Counter` on.
+    assignments: Slots<Assigned>,
+    /// By class, from `Counter` on. The one for assignments stays empty.
     records: [Slots<Box<Record>>; 7],
     /// By class. Both classes of counter share one number.
     capacity: [usize; 8],
@@ -36,6 +38,10 @@ macro_rules! with_slots {
                 let $slots = &$($borrow)? $shard.windows;
                 $body
             }
+            class if class == Class::Assignment as usize => {
+                let $slots = &$($borrow)? $shard.assignments;
+                $body
+            }
             class => {
                 let $slots = &$($borrow)? $shard.records[class - 1];
                 $body
@@ -46,8 +52,8 @@ macro_rules! with_slots {
 
 impl Shard {
     pub fn new(capacity: [usize; 8]) -> Self {
-        let (windows, records, unsaved) = Default::default();
-        Self { windows, records, unsaved, capacity, next_expiry: NEVER, found_full: [0; 8], evictions: 0 }
+        let (windows, assignments, records, unsaved) = Default::default();
+        Self { windows, assignments, records, unsaved, capacity, next_expiry: NEVER, found_full: [0; 8], evictions: 0 }
     }
 
     pub fn len(&self, class: Class) -> usize {
@@ -60,6 +66,12 @@ impl Shard {
 
     pub fn copy(&self, key: Key, now: Millis) -> Option<Stored> {
         with_slots!(self, key.class(), |; slots| Some(slots.get(key).filter(|slot| slot.expires() > now)?.copy()))
+    }
+
+    pub fn terms(&self, key: Key, now: Millis, look: impl FnOnce(Terms<'_>)) {
+        if let Some(slot) = self.assignments.get(key).filter(|slot| slot.expires() > now) {
+            slot.value.terms(look);
+        }
     }
 
     /// Moves the record out; an expired one comes out empty. It must be put back.
@@ -111,10 +123,10 @@ impl Shard {
         if now < self.next_expiry {
             return;
         }
-        self.next_expiry = self.windows.sweep(now, |_| ());
+        self.next_expiry = self.assignments.sweep(now, |slot| shapes.replace(slot.view(Shape::of_record), None));
+        self.next_expiry = self.next_expiry.min(self.windows.sweep(now, |_| ()));
         for slots in &mut self.records {
-            let earliest = slots.sweep(now, |slot| shapes.replace(slot.view(Shape::of_record), None));
-            self.next_expiry = self.next_expiry.min(earliest);
+            self.next_expiry = self.next_expiry.min(slots.sweep(now, |_| ()));
         }
     }
 

@@ -1,4 +1,4 @@
-//! One hash table of 32-byte slots. A fixed window fits in its slot; any other record hangs from it.
+//! One hash table of slots. A fixed window fits in its 32-byte slot; any other record hangs from one.
 
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
@@ -57,7 +57,7 @@ impl Value for Box<Record> {
 
 pub(super) struct Slot<V> {
     pub key: Key,
-    value: V,
+    pub value: V,
     /// From the top: whether the key is listed as unsaved (1 bit), heat (7), nothing (8), expiry (48).
     tag: u64,
 }

@@ -6,6 +6,7 @@ use arc_swap::Guard;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
+use super::assigned::Terms;
 use super::shapes::{Shape, Shapes};
 use super::shard::Shard;
 use super::slots::Visit;
@@ -142,6 +143,11 @@ impl Table {
     /// Looks at a live record.
     pub fn view<T>(&self, key: Key, now: Millis, look: impl FnOnce(&Record) -> T) -> Option<T> {
         self.lock(self.index_of(key)).view(key, now, look)
+    }
+
+    /// Looks at a live assignment, more quickly than [`view`](Self::view).
+    pub fn terms(&self, key: Key, now: Millis, look: impl FnOnce(Terms<'_>)) {
+        self.lock(self.index_of(key)).terms(key, now, look);
     }
 
     /// A record that is missing or expired comes out empty.
