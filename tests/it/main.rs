@@ -29,3 +29,7 @@ mod status_page;
 mod top;
 mod traces;
 mod webhooks;
+mod valkey_access;
+mod valkey_faults;
+mod valkey_histories;
+mod valkey_replicas;

@@ -11,13 +11,13 @@ use tempfile::TempDir;
 
 use crate::net_support::{PROTOCOLS, SHORT, Server, ask, assert_served, soon, until};
 
-struct Ca {
+pub struct Ca {
     issuer: CertifiedIssuer<'static, KeyPair>,
     folder: TempDir,
 }
 
 impl Ca {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
@@ -27,11 +27,11 @@ impl Ca {
         ca
     }
 
-    fn path(&self) -> PathBuf {
+    pub fn path(&self) -> PathBuf {
         self.folder.path().join("ca.crt")
     }
 
-    fn issue(&self, name: &str) -> ClientIdentity {
+    pub fn issue(&self, name: &str) -> ClientIdentity {
         let mut params = CertificateParams::default();
         let kind = if name.contains("://") { SanType::URI } else { SanType::DnsName };
         params.subject_alt_names.push(kind(name.try_into().unwrap()));

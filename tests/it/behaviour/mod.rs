@@ -15,6 +15,8 @@ macro_rules! on_every_store {
     ($($case:ident),* $(,)?) => {
         crate::behaviour::on_every_store!(@store memory, Memory, [], $($case)*);
         crate::behaviour::on_every_store!(@store local, Local, [], $($case)*);
+        crate::behaviour::on_every_store!(@store valkey, Valkey, [#[ignore = "needs valkey-server"]], $($case)*);
+        crate::behaviour::on_every_store!(@store cluster, Cluster, [#[ignore = "needs valkey-server"]], $($case)*);
     };
     (@store $store:ident, $backend:ident, $attributes:tt, $($case:ident)*) => {
         mod $store {

@@ -7,12 +7,14 @@ use cupo::proto::ratelimit::rate_limit_response::Code;
 use cupo::server::{Settings, StoreChoice};
 use prost_types::value::Kind;
 
-use crate::harness::{Client, InProcess, header};
+use crate::harness::{Client, Cluster, InProcess, Valkey, header, private_store};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Backend {
     Memory,
     Local,
+    Valkey,
+    Cluster,
 }
 
 impl Backend {
@@ -24,6 +26,11 @@ impl Backend {
                 let folder = tempfile::tempdir().unwrap();
                 (StoreChoice::Local { folder: folder.path().join("data") }, Box::new(folder))
             }
+            Self::Valkey => {
+                let server = Valkey::start().await;
+                (private_store(&server.url()), Box::new(server))
+            }
+            Self::Cluster => (private_store(&Cluster::shared().await), Box::new(())),
         }
     }
 }

@@ -7,6 +7,7 @@ mod cupo;
 mod envoy;
 mod in_process;
 mod program;
+mod valkey;
 mod web;
 
 pub use self::backend::Backend;
@@ -16,6 +17,7 @@ pub use self::cupo::{BINARY, Cupo, Ran, run};
 pub use self::envoy::Envoy;
 pub use self::in_process::{InProcess, NOON};
 pub use self::program::{Program, eventually, free_port};
+pub use self::valkey::{Cluster, LONG_TIMEOUT, Valkey, private_store};
 pub use self::web::{Answer, admin, admin_ok, connect_from, get, http, http_from};
 
 /// The text of a file in the repository.
