@@ -231,3 +231,19 @@ fn stored_times_that_arithmetic_cannot_take_do_not_decode() {
     assert_eq!([MINUTE, u64::MAX].map(|lease| decodes::<Algorithm>((3_u8, lease))), [true, false]);
     assert_eq!([START, u64::MAX].map(|at| decodes::<Charge>((at, 0_u64))), [true, false]);
 }
+
+#[test]
+fn undoing_a_refund_keeps_later_charges() {
+    let holder = NonZeroU64::new(7);
+    for meter in meters(MINUTE, 10).iter().filter(|meter| !meter.algorithm.is_balance()) {
+        let mut usage = Usage::unused(&meter.algorithm);
+        admit(&mut usage, meter, START, 1);
+        usage.charge(meter, START, 2, holder);
+        let before = usage.clone();
+        usage.refund(meter, 2, holder);
+        let after = usage.clone();
+        admit(&mut usage, meter, START + 1, 4);
+        usage.undo(&before, &after);
+        assert_eq!(usage.remaining(meter), 3, "{meter:?}");
+    }
+}

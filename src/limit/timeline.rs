@@ -49,8 +49,20 @@ impl Timeline {
         self.parts.iter().position(|part| part.lapses >= lapses && part.holder == holder)
     }
 
-    /// Takes back a charge. A refund stays.
+    /// Takes back a charge or a refund.
     pub(super) fn undo(&mut self, before: &Self, after: &Self) {
+        if before.total > after.total {
+            let mut kept = after.parts.iter().peekable();
+            for part in &before.parts {
+                let left = kept.next_if(|kept| (kept.lapses, kept.holder) == (part.lapses, part.holder));
+                let amount = part.amount.saturating_sub(left.map_or(0, |left| left.amount));
+                if amount > 0 {
+                    let position = self.parts.partition_point(|other| other.lapses <= part.lapses);
+                    self.parts.insert(position, Part { amount, ..*part });
+                    self.total += u128::from(amount);
+                }
+            }
+        }
         let added = after.total.saturating_sub(before.total).try_into().unwrap_or(u64::MAX);
         if let Some(position) = after.parts.back().and_then(|last| self.part_of(last.lapses, last.holder)) {
             self.take_from(position, added);

@@ -15,7 +15,7 @@ use super::failure::{Failure, within};
 use super::layout::{LASTING, Layout, decode};
 use super::link::Link;
 use crate::clock::Millis;
-use crate::store::Transaction;
+use crate::store::{Stored, Transaction};
 
 /// A first conflict usually means only that the mirror was old. From the next on, the batch claims the records.
 const CONFLICTS_BEFORE_CLAIMING: u32 = 1;
@@ -118,8 +118,12 @@ impl Committer {
                 }
                 for (position, prior) in part.iter().zip(&reply.priors) {
                     let entry = &mut entries[*position];
-                    let bytes = if let Value::BulkString(bytes) = prior { Some(&bytes[..]) } else { None };
-                    surprised |= entry.learn(decode(entry.key, bytes, *now)?, applied, *now);
+                    let prior = match prior {
+                        Value::Int(_) => entry.held.clone(),
+                        Value::BulkString(bytes) => decode(entry.key, Some(bytes), *now)?,
+                        _ => Stored::default(),
+                    };
+                    surprised |= entry.learn(prior, applied, *now);
                 }
                 conflicted |= !applied;
                 claimed |= reply.status == Status::Claimed;

@@ -49,7 +49,7 @@ pub(super) enum Status {
 
 pub(super) struct Reply {
     pub status: Status,
-    /// What each record held before.
+    /// What each record held before; a number stands for what it was believed to hold.
     pub priors: Vec<Value>,
 }
 

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::batch::Spend;
 use super::commit::Committer;
 use super::connection::Connection;
 use super::failure::Failure;
@@ -18,8 +19,10 @@ use super::link::{Link, Session};
 use crate::store::{StoreError, Transaction};
 
 const MOST_WAITING: usize = 16_384;
-/// A batch is closed when it wants this many records, which keeps its script well under a millisecond.
-const RECORDS_PER_BATCH: usize = 256;
+/// A larger batch saves no more on each record.
+const USUAL_RECORDS: usize = 128;
+/// Under a backlog a batch grows to this, which keeps the server for a millisecond or two.
+const MOST_RECORDS: usize = 512;
 /// A batch that has been out for this many timeouts shows that new calls need not wait.
 const TIMEOUTS_UNTIL_STALLED: u32 = 3;
 /// An idle connection is closed before a server or firewall closes it unseen.
@@ -105,29 +108,47 @@ struct Worker {
 
 impl Worker {
     async fn run(mut self) {
-        let (mut transactions, mut callers) = (Vec::new(), Vec::new());
-        while let Some(first) = self.next_job().await {
-            let (mut next, mut records) = (Some(first), 0);
-            while let Some(Job { transaction, caller }) = next {
-                if !caller.reply.is_closed() {
-                    records += transaction.wanted().len();
-                    transactions.push(transaction);
-                    callers.push(caller);
+        let link = Arc::clone(&self.link);
+        let mut finished: Option<Gathered> = None;
+        loop {
+            if self.inbox.is_empty()
+                && let Some(finished) = finished.take()
+            {
+                finished.deliver(&link);
+            }
+            let Some(first) = self.next_job().await else { return };
+            let mut next = self.gather(first);
+            // The next batch leaves first, so that the server works on it while the last one's calls are answered.
+            let deliver = async {
+                if let Some(finished) = finished.take() {
+                    tokio::task::yield_now().await;
+                    finished.deliver(&link);
                 }
-                next = if records < RECORDS_PER_BATCH { self.inbox.try_recv().ok() } else { None };
+            };
+            match tokio::join!(biased; self.commit(&mut next), deliver) {
+                (Ok(()), ()) => finished = Some(next),
+                (Err(error), ()) => {
+                    next.callers.into_iter().for_each(|caller| _ = caller.reply.send(Err(error.clone())))
+                }
             }
-            if callers.is_empty() {
-                continue;
-            }
-            *self.busy_since.lock() = Some(Instant::now());
-            let outcome = self.commit(&mut transactions).await;
-            *self.busy_since.lock() = None;
-            match outcome {
-                Ok(()) => self.deliver(&mut transactions, &mut callers),
-                Err(error) => callers.drain(..).for_each(|caller: Caller| _ = caller.reply.send(Err(error.clone()))),
-            }
-            transactions.clear();
         }
+    }
+
+    /// A backlog goes in two halves, so that this thread and the server each have one to work on.
+    fn gather(&mut self, first: Job) -> Gathered {
+        let (mut gathered, mut records) = (Gathered::default(), 0);
+        let half = self.inbox.len() / 2;
+        let mut next = Some(first);
+        while let Some(Job { transaction, caller }) = next {
+            if !caller.reply.is_closed() {
+                records += transaction.wanted().len();
+                gathered.transactions.push(transaction);
+                gathered.callers.push(caller);
+            }
+            let full = records >= if gathered.callers.len() > half { USUAL_RECORDS } else { MOST_RECORDS };
+            next = if full { None } else { self.inbox.try_recv().ok() };
+        }
+        gathered
     }
 
     async fn next_job(&mut self) -> Option<Job> {
@@ -138,14 +159,24 @@ impl Worker {
         self.inbox.recv().await
     }
 
-    async fn commit(&mut self, transactions: &mut [Box<dyn Transaction>]) -> Result<(), StoreError> {
+    async fn commit(&mut self, gathered: &mut Gathered) -> Result<(), StoreError> {
         let session = self.link.session.load_full().ok_or_else(|| self.link.unreachable())?;
         let connection = self.connection(&session);
-        let Err(failure) = self.committer.commit(&self.link, &connection, transactions).await else { return Ok(()) };
-        self.own = None;
-        self.link.reversals.add_doubt(self.committer.abandon());
-        self.link.trip(Some(&session), &failure);
-        Err((&failure).into())
+        *self.busy_since.lock() = Some(Instant::now());
+        let outcome = self.committer.commit(&self.link, &connection, &mut gathered.transactions).await;
+        *self.busy_since.lock() = None;
+        if let Err(failure) = outcome {
+            self.own = None;
+            self.link.reversals.add_doubt(self.committer.abandon());
+            self.link.trip(Some(&session), &failure);
+            return Err((&failure).into());
+        }
+        let batch = &mut self.committer.batch;
+        for position in &batch.idle_refusals {
+            self.link.refusals.confirm(gathered.transactions[*position].wanted(), batch.now);
+        }
+        gathered.spends = std::mem::take(&mut batch.spends);
+        Ok(())
     }
 
     /// The keeper's connection serves until the lane has its own, so no call waits for a handshake.
@@ -162,14 +193,21 @@ impl Worker {
         }
         if let Own::Ready(connection) = own { connection.clone() } else { session.connection.clone() }
     }
+}
 
-    fn deliver(&mut self, transactions: &mut Vec<Box<dyn Transaction>>, callers: &mut Vec<Caller>) {
-        let (link, batch) = (&self.link, &mut self.committer.batch);
-        for position in &batch.idle_refusals {
-            link.refusals.confirm(transactions[*position].wanted(), batch.now);
-        }
+/// The jobs of one batch.
+#[derive(Default)]
+struct Gathered {
+    transactions: Vec<Box<dyn Transaction>>,
+    callers: Vec<Caller>,
+    /// Once it is committed, by the position of the transaction.
+    spends: Vec<(usize, Spend)>,
+}
+
+impl Gathered {
+    fn deliver(self, link: &Link) {
         let mut timed_out = Vec::new();
-        for (position, (transaction, caller)) in transactions.drain(..).zip(callers.drain(..)).enumerate() {
+        for (position, (transaction, caller)) in self.transactions.into_iter().zip(self.callers).enumerate() {
             // A caller that left before its deadline was dropped by a gateway, which then let the request through.
             if caller.reply.send(Ok(transaction)).is_err() && Instant::now() >= caller.deadline {
                 timed_out.push(position);
@@ -177,7 +215,7 @@ impl Worker {
         }
         if !timed_out.is_empty() {
             link.count_late_batch();
-            let spends = batch.spends.drain(..).filter(|(position, _)| timed_out.contains(position));
+            let spends = self.spends.into_iter().filter(|(position, _)| timed_out.binary_search(position).is_ok());
             link.reversals.add(spends.map(|(_, spend)| spend));
             link.wake.notify_one();
         }

@@ -1,5 +1,6 @@
 #!lua
--- Applies every step of ARGV[2] or none, and returns a status and what the records held before. See `exchange.rs`.
+-- Applies every step of ARGV[2] or none, and returns a status and what each record held before,
+-- or true for one that a swap found as expected. `exchange.rs` writes the arguments.
 -- KEYS: the sender's mark, the claims, for lasting records the meta, feed and index, and then one record for each step.
 local APPLIED, DIFFERS, CLAIMED, REPEATED = 0, 1, 2, 3
 local ADD, FEED, INDEX, UNINDEX = 1, 2, 4, 8
@@ -51,6 +52,7 @@ for i = 1, count do
     expected, new, at = unpack_bytes('<I4c0I4c0', steps, at + 1)
     fits = expected == (old and unpack_bytes('<I8', old) > now and old or '')
     kinds[i], values[i] = kind, new ~= expected and new
+    held[i] = fits or old
   end
   local yields = claims and claims[i] and tonumber(claims[i]) < rank
   if yields and values[i] then
