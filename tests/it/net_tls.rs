@@ -20,6 +20,8 @@ impl Ca {
     pub fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        // OpenSSL takes a certificate that is named like its signer for self-signed.
+        params.distinguished_name.push(rcgen::DnType::CommonName, "test CA");
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let ca = Self { issuer, folder: tempfile::tempdir().unwrap() };
         // As a Windows editor would save it.

@@ -55,7 +55,7 @@ async fn the_documented_user_suffices_and_its_password_can_change() {
             node.order("ACL SETUSER cupo resetpass >second-secret");
             node.order("CLIENT KILL USER cupo");
         }
-        cupo.program.wait_for_line("uthentication").await;
+        cupo.program.wait_for_line("WRONGPASS").await;
         assert!(!counts(&cupo).await);
         fs::write(&file, "second-secret").unwrap();
         eventually("it logged in again", async || counts(&cupo).await.then_some(())).await;

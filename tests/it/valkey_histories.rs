@@ -76,7 +76,7 @@ async fn answer(engine: &Engine, step: &Step) -> String {
     let (rules, call) = (engine.rules(), Call::new(b"d", &descriptors));
     let (decision, expires) = match step.action {
         Action::Settle(id, cost) => return format!("{:?}", engine.settle(b"d", id.as_bytes(), cost, &[]).await),
-        Action::Decide => (engine.decide(&rules, call).await.unwrap(), None),
+        Action::Decide => (*engine.decide(&rules, call).await.unwrap(), None),
         Action::Reserve(id) => match engine.reserve(&rules, call, id.as_bytes(), Some(3000)).await {
             Ok(reservation) => (reservation.decision, reservation.expires),
             Err(error) => return error.to_string(),

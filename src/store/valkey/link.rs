@@ -122,7 +122,7 @@ impl Link {
         let text = failure.to_string();
         if cause.as_ref() != Some(&text) {
             let store = &self.options.topology;
-            tracing::warn!(%store, cause = ?text, "the store is unreachable, so on_store_failure answers calls");
+            tracing::warn!(%store, cause = text, "the store is unreachable, so on_store_failure answers calls");
             *cause = Some(text);
         }
         if session.is_some() {
