@@ -30,8 +30,8 @@ impl Logging {
         // At lower levels the libraries log frames and headers, which hold API keys.
         let libraries = self.log_level.min(LevelFilter::ERROR);
         let filter = Targets::new().with_default(libraries).with_target("cupo", self.log_level);
-        // sled repeats a failed write dozens of times. The store reports it once.
-        let filter = filter.with_target("sled", LevelFilter::OFF);
+        // These repeat a failed write or connection dozens of times. The store reports it once.
+        let filter = filter.with_target("sled", LevelFilter::OFF).with_target("redis", LevelFilter::OFF);
         let layer =
             tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
         let layer = match self.log_format {

@@ -33,3 +33,4 @@ mod valkey_access;
 mod valkey_faults;
 mod valkey_histories;
 mod valkey_replicas;
+mod webhooks;

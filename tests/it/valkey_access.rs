@@ -92,7 +92,7 @@ async fn tls_checks_the_signer_and_the_name_and_shows_a_certificate() {
     };
     let port = free_port();
     let _server = Valkey::start_with(&config(port)).await;
-    let cluster = Cluster::start_with(|| config(free_port())).await;
+    let cluster = Cluster::start_with(|| config(free_port()) + "\ntls-cluster yes").await;
     let (_, cluster_port): (String, u16) = cluster.nodes[0].query("CONFIG GET tls-port");
 
     let identity = ["--store-tls-cert", text(&client.cert), "--store-tls-key", text(&client.key)];

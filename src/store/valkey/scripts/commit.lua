@@ -5,7 +5,8 @@
 local APPLIED, DIFFERS, CLAIMED, REPEATED = 0, 1, 2, 3
 local ADD, FEED, INDEX, UNINDEX = 1, 2, 4, 8
 local call, pack, unpack_bytes = redis.call, struct.pack, struct.unpack
-local operation, mark_life, now, grace, never, rank, claim_life, first, feed_length = unpack_bytes('<ddddddddd', ARGV[1])
+local operation, mark_life, now, grace, never, rank, claim_life, first, feed_length =
+  unpack_bytes('<ddddddddd', ARGV[1])
 local steps, count = ARGV[2], #KEYS - first
 
 if (tonumber(call('GET', KEYS[1])) or 0) >= operation then
