@@ -28,7 +28,6 @@ mod simulate;
 mod status_page;
 mod top;
 mod traces;
-mod webhooks;
 mod valkey_access;
 mod valkey_faults;
 mod valkey_histories;
