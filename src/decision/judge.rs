@@ -247,10 +247,11 @@ impl Judge {
         if !self.checks.iter().any(|check| check.verdict.over) {
             return;
         }
-        let is_quota = |check: &Check| check.quota && check.is_enforced();
+        // As in the reference, a shadow quota is never spent: trying one out must not refuse what enforcing it would admit.
+        let is_quota = |check: &Check| check.quota && !check.refund;
         let quotas_spent = by_descriptor(&self.checks)
             .filter(|checks| checks.iter().any(is_quota))
-            .all(|checks| checks.iter().any(|check| is_quota(check) && check.verdict.over));
+            .all(|checks| checks.iter().any(|check| is_quota(check) && !check.shadow && check.verdict.over));
         for check in &mut self.checks {
             if self.mode == ChargeMode::InOrder && self.refused_at.is_some_and(|first| check.descriptor > first) {
                 (check.verdict.judged, check.verdict.over) = (false, false);

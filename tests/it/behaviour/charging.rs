@@ -142,6 +142,9 @@ async fn quota_rules_refuse_only_together(backend: Backend) {
     stage.expect(&["small=a", "large=a", "unmatched=a"], "OK*3 OVER").await;
     assert_eq!(stage.ask(&["small=a", "large=a"]).await.retry_after(), Some(60));
 
+    let on_trial = rules.replace("key: large,", "key: large, shadow_mode: true,");
+    Stage::new(backend, &on_trial).await.expect(&["small=a", "large=a"], "OK*5").await;
+
     let ordinary = rules.replace("quota_mode: true, ", "");
     let stage = Stage::with(backend, &ordinary, |settings| settings.decisions.quota_mode = true).await;
     stage.expect(&["small=a", "large=a", "unmatched=a"], "OK*3 OVER").await;
