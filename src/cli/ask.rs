@@ -1,5 +1,6 @@
 //! `cupo ask`.
 
+use std::error::Error;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -57,7 +58,13 @@ impl Args {
         let mut client = RateLimitServiceClient::new(net::connect(&self.grpc, self.tls.tls().as_ref()).await?);
         let response = tokio::time::timeout(PATIENCE, client.should_rate_limit(self.request())).await;
         let response = response.map_err(|_| format!("{} gave no answer within {} s", self.grpc, PATIENCE.as_secs()))?;
-        let failed = |status: tonic::Status| format!("{}: {}", self.grpc, Printable(status.message().as_bytes()));
+        let failed = |status: tonic::Status| match status.source() {
+            Some(cause) => {
+                let cause = net::root_cause(cause);
+                format!("{} gave no answer: {cause}; check --grpc, and whether it needs --tls or --tls-cert", self.grpc)
+            }
+            None => format!("{}: {}", self.grpc, Printable(status.message().as_bytes())),
+        };
         let response = response.map_err(failed)?.into_inner();
         if self.json {
             let descriptor = proto_json::descriptor("envoy.service.ratelimit.v3.RateLimitResponse");

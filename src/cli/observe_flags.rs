@@ -8,10 +8,11 @@ use http::{HeaderName, HeaderValue};
 use url::Url;
 
 use super::serve::duration;
+use super::stated::Stated;
 use crate::net::Address;
 use crate::observe::{OtlpProtocol, PrometheusListener, Settings, Statsd, StatsdTransport, Traces};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Monitoring")]
 pub(super) struct ObserveFlags {
     /// Serve metrics here too, on a listener that serves nothing else
@@ -88,7 +89,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty()).ok_or("expected KEY=VALUE")?;
     Ok((key.trim().into(), value.trim().into()))
 }
@@ -114,11 +115,31 @@ fn collector(text: &str) -> Result<Url, &'static str> {
 }
 
 impl ObserveFlags {
-    pub fn settings(self) -> Settings {
-        let protocol = match self.otlp_protocol {
+    fn protocol(&self) -> OtlpProtocol {
+        match self.otlp_protocol {
             Protocol::Http => OtlpProtocol::Http,
             Protocol::Grpc => OtlpProtocol::Grpc,
-        };
+        }
+    }
+
+    /// Puts the flags that were given over exporters that something else turned on.
+    pub fn apply(self, stated: &Stated, settings: &mut Settings) {
+        if let Some(traces) = &mut settings.traces {
+            stated.set("otlp_protocol", &mut traces.protocol, self.protocol());
+            stated.set("trace_sampling", &mut traces.sampling_rate, self.trace_sampling);
+            stated.set("trace_service", &mut traces.service_name, self.trace_service);
+        }
+        if let Some(statsd) = &mut settings.statsd {
+            stated.set("statsd_interval", &mut statsd.flush_interval, self.statsd_interval);
+            stated.set("dogstatsd", &mut statsd.dogstatsd, self.dogstatsd);
+        }
+        if let Some(prometheus) = &mut settings.prometheus {
+            stated.set("metrics_path", &mut prometheus.path, self.metrics_path);
+        }
+    }
+
+    pub fn settings(self) -> Settings {
+        let protocol = self.protocol();
         Settings {
             near_limit_ratio: self.near_limit_ratio as f32,
             prometheus: self.metrics.map(|address| PrometheusListener { address, path: self.metrics_path }),

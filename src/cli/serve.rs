@@ -141,12 +141,13 @@ impl Args {
             },
             threads: self.threads.unwrap_or(Settings::default().threads),
             drain: self.drain,
-            observe: self.observe.settings(),
+            observe: self.observe.clone().settings(),
             max_connection_age: self.max_connection_age,
         };
         let (mut logging, mut notes) = (self.logging, Vec::new());
         if reads_variables {
             notes = Translation { variables, stated: &self.stated, as_reference }.apply(&mut settings, &mut logging)?;
+            self.observe.apply(&self.stated, &mut settings.observe);
             if let StoreChoice::Valkey(options) = &mut settings.store {
                 **options = self.store.remote.apply((**options).clone())?;
             }

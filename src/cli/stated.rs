@@ -15,6 +15,13 @@ impl Stated {
         self.0.contains(field)
     }
 
+    /// Sets `target` to the flag's value if the flag was given.
+    pub fn set<T>(&self, field: &str, target: &mut T, value: T) {
+        if self.has(field) {
+            *target = value;
+        }
+    }
+
     pub fn has_any(&self, prefix: &str) -> bool {
         self.0.iter().any(|field| field.starts_with(prefix))
     }

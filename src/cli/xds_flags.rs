@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::observe_flags::pair;
 use crate::net::{Address, ClientIdentity, ClientTls};
 use crate::server::{BadHeader, XdsOptions, xds_header};
 
@@ -47,10 +48,6 @@ pub(super) struct XdsFlags {
     /// The name in the management server's certificate, when that is not the host connected to
     #[arg(long, env = "CUPO_XDS_TLS_SERVER_NAME", value_name = "NAME")]
     xds_tls_server_name: Option<String>,
-}
-
-pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
 }
 
 impl XdsFlags {

@@ -95,6 +95,10 @@ fn flags_win_even_when_they_state_the_default() {
     assert!(matches!(settings.rules, RuleSource::Files(files) if files.path.ends_with("other.yaml")));
     assert_eq!(settings.decisions.charge, ChargeMode::Auto);
     assert_eq!(valkey("REDIS_URL=redis:1 ratelimit --store-timeout 50ms").timeout, Duration::from_millis(50));
+    let line = "TRACING_ENABLED=true TRACING_SAMPLING_RATE=1 NEAR_LIMIT_RATIO=0.5 \
+        ratelimit --trace-sampling 0.01 --near-limit-ratio 0.8";
+    let observe = self::settings(line).observe;
+    assert_eq!((observe.traces.unwrap().sampling_rate, observe.near_limit_ratio), (0.01, 0.8));
 }
 
 #[test]
