@@ -1,59 +1,13 @@
 //! TLS, client certificates and their renewal.
 
 use std::fs;
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use cupo::net::{ClientIdentity, ClientTls, Event, Limits, Protocol, ServeOptions, ServerTls, TlsFiles, connect};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair, SanType};
-use tempfile::TempDir;
+use cupo::net::{ClientTls, Event, Limits, Protocol, ServeOptions, ServerTls, TlsFiles, connect};
 
+use crate::harness::Ca;
 use crate::net_support::{PROTOCOLS, SHORT, Server, ask, assert_served, soon, until};
-
-pub struct Ca {
-    issuer: CertifiedIssuer<'static, KeyPair>,
-    folder: TempDir,
-}
-
-impl Ca {
-    pub fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        // OpenSSL takes a certificate that is named like its signer for self-signed.
-        params.distinguished_name.push(rcgen::DnType::CommonName, "test CA");
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let ca = Self { issuer, folder: tempfile::tempdir().unwrap() };
-        // As a Windows editor would save it.
-        fs::write(ca.path(), format!("\u{feff}{}", ca.issuer.pem().replace('\n', "\r\n"))).unwrap();
-        ca
-    }
-
-    pub fn path(&self) -> PathBuf {
-        self.folder.path().join("ca.crt")
-    }
-
-    pub fn issue(&self, name: &str) -> ClientIdentity {
-        let mut params = CertificateParams::default();
-        let kind = if name.contains("://") { SanType::URI } else { SanType::DnsName };
-        params.subject_alt_names.push(kind(name.try_into().unwrap()));
-        let pair = KeyPair::generate().unwrap();
-        let cert = self.folder.path().join(name.replace('/', "_") + ".crt");
-        let key = cert.with_extension("key");
-        fs::write(&cert, params.signed_by(&pair, &self.issuer).unwrap().pem()).unwrap();
-        fs::write(&key, pair.serialize_pem()).unwrap();
-        ClientIdentity { cert, key }
-    }
-
-    fn server_files(&self) -> TlsFiles {
-        let ClientIdentity { cert, key } = self.issue("cupo.test");
-        TlsFiles { cert, key, ..Default::default() }
-    }
-
-    fn client(&self, identity: Option<ClientIdentity>) -> ClientTls {
-        ClientTls { ca: Some(self.path()), identity, server_name: Some("cupo.test".into()) }
-    }
-}
 
 fn serve(protocol: Protocol, files: TlsFiles) -> Server {
     let tls = Some(ServerTls::load(files).unwrap());

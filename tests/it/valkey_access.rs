@@ -3,8 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::harness::{Cluster, Cupo, LONG_TIMEOUT, Ran, Valkey, eventually, free_port, repo_file, request};
-use crate::net_tls::Ca;
+use crate::harness::{Ca, Cluster, Cupo, LONG_TIMEOUT, Ran, Valkey, eventually, free_port, repo_file, request};
 
 /// Calls fail unless the server answered them.
 const RULES: &str = "
