@@ -96,6 +96,7 @@ async fn a_batch_is_one_request_and_a_credit_for_each_document_unless_it_is_a_te
     assert_eq!((answer.status, answer.header("ratelimit-remaining")), (200, Some("9")));
     assert_eq!(credits(&api).await, 900);
     assert_eq!(batch(&api, &[TEST], 5000).await.status, 200);
+    assert_eq!(api.send("POST /v1/batch", &[LIVE], &"x".repeat((1 << 20) + 1)).await.status, 413);
     assert_eq!(batch(&api, &[GLOBEX], 100).await.status, 200);
     assert_eq!(credits(&api).await, 900);
 }

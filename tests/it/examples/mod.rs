@@ -87,3 +87,15 @@ async fn edge_takes_its_tenant_from_the_key() {
     assert_eq!(edge.repeat(1, "GET /search", &[ACME]).await, "OVER");
     assert_eq!(edge.repeat(1, "GET /search", &[GLOBEX]).await, "OK");
 }
+
+#[tokio::test]
+#[ignore = "needs envoy"]
+async fn the_stand_in_backend_reports_tokens() {
+    let cupo = InProcess::start(&rules("llm")).await;
+    let config = repo_file("examples/envoy/backend.yaml").replace("10002}", "10000}");
+    let stand_in = Envoy::start(&config, &cupo.addresses.grpc).await;
+    let port = stand_in.address.rsplit(':').next().unwrap().parse().unwrap();
+    let api = Example::start_with("llm", cupo, &Backend { port }).await;
+    assert_eq!(api.send("POST /v1/chat/completions", &[ACME], "{}").await.status, 200);
+    api.wait_until_remaining("llm", "tenant=acme", 12_000).await;
+}
