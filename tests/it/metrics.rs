@@ -112,13 +112,21 @@ async fn a_refused_reload_shows_until_it_is_mended() {
 }
 
 #[tokio::test]
-async fn a_hundred_thousand_overrides_make_a_bounded_number_of_series() {
-    let cupo = Cupo::start_with(RULES, &["--store", "memory"]).await;
+async fn a_hundred_thousand_overrides_leave_series_and_memory_bounded() {
+    let cupo = Cupo::start_with(RULES, &["--store", "memory", "--max-counters", "10000"]).await;
     let client = cupo.client().await;
+    let mut memory = 0;
     for call in 0..100 {
+        if call == 20 {
+            memory = cupo.program.resident_memory();
+        }
         let descriptors: Vec<_> = (0..1000).map(|number| format!("key{call}x{number}=v;limit=1/day")).collect();
         client.ask("api", &descriptors.iter().map(String::as_str).collect::<Vec<_>>()).await;
+        if call % 5 == 0 {
+            scrape(&cupo).await;
+        }
     }
+    assert!(cupo.program.resident_memory() < memory + (16 << 20));
     let metrics = scrape(&cupo).await;
     assert!((8_000..8_300).contains(&metrics.lines().count()), "{} lines", metrics.lines().count());
     assert_has(&metrics, r#"ratelimit_service_rate_limit_total_hits{domain="api",key1="call_override"} 98000"#);
