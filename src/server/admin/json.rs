@@ -35,13 +35,9 @@ async fn translate(request: Request<Body>, grpc: impl AsyncFnOnce(Request<Body>)
     if let Some(status) = status.filter(|status| status.code() != Code::Ok) {
         return Err(status);
     }
-    // A long reply takes milliseconds to write, which the calls on this thread must not wait for.
-    let json = tokio::task::spawn_blocking(move || {
-        let message = DynamicMessage::decode(method.output(), body.to_bytes().get(PREFIX_BYTES..).unwrap_or_default())?;
-        proto_json::to_json(method.output(), &message)
-    });
     let internal = |error: &dyn std::error::Error| Status::internal(error.to_string());
-    json.await.map_err(|error| internal(&error))?.map_err(|error| internal(&error))
+    let message = DynamicMessage::decode(method.output(), body.to_bytes().get(PREFIX_BYTES..).unwrap_or_default());
+    proto_json::to_json(method.output(), &message.map_err(|error| internal(&error))?).map_err(|error| internal(&error))
 }
 
 fn method(path: &str) -> Result<MethodDescriptor, Status> {
