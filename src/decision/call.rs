@@ -2,6 +2,7 @@
 
 use crate::descriptor::Entry;
 use crate::limit::Unit;
+use crate::rules::RESERVED_KEYS;
 use crate::store::StoreError;
 
 pub const MOST_DESCRIPTORS: usize = 1024;
@@ -63,10 +64,11 @@ impl<'a> Carried<'a> {
     /// otherwise all calls with an empty header would count as repeats of each other.
     pub fn take(&mut self, descriptor: &Descriptor<'a>) -> bool {
         let [entry] = descriptor.entries else { return false };
+        let [request_id, idempotency_key, hold] = RESERVED_KEYS.map(str::as_bytes);
         let slot = match entry.key {
-            b"cupo.request_id" => &mut self.request_id,
-            b"cupo.idempotency_key" => &mut self.idempotency_key,
-            b"cupo.hold" => &mut self.hold,
+            key if key == request_id => &mut self.request_id,
+            key if key == idempotency_key => &mut self.idempotency_key,
+            key if key == hold => &mut self.hold,
             _ => return false,
         };
         *slot = slot.or(Some(entry.value).filter(|value| !value.is_empty()));

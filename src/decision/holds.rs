@@ -6,6 +6,7 @@ use super::judge::{Fault, Judge};
 use super::outcome::Decision;
 use super::wants::Wants;
 use crate::clock::{DAY, MINUTE, Millis};
+use crate::limit::Counting;
 use crate::rules::{ChargeMode, RuleSet};
 use crate::store::{Cells, Class, Durability, Hold, HoldPart, Name, Record, StoreError, Transaction, Wanted};
 

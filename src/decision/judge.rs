@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::wants::Wants;
 use crate::clock::{DAY, Millis};
-use crate::limit::{Charge, Count, Holder, Meter};
+use crate::limit::{Charge, Count, Counting, Holder, Meter};
 use crate::rules::ChargeMode;
 use crate::store::{Cell, Cells, Durability, Leeway, Record, Transaction, Wanted};
 

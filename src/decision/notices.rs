@@ -6,7 +6,7 @@ use super::names;
 use super::outcome::Decision;
 use crate::clock::NEVER;
 use crate::descriptor::{Entry, Subject};
-use crate::limit::{Algorithm, Count, Meter};
+use crate::limit::{Algorithm, Count, Counting, Meter};
 use crate::store::{Cells, Durability, Notice, PINNED, Record};
 
 /// In each outbox. While one is full nothing is marked as notified, so the next call tries again.

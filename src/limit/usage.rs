@@ -1,10 +1,9 @@
 //! The state of any algorithm.
 
-use std::ops::{Deref, DerefMut};
-
 use serde::{Deserialize, Serialize};
 
-use super::{Algorithm, Balance, Bucket, Count, Counting, Timeline};
+use super::{Algorithm, Balance, Bucket, Charge, Count, Counting, Holder, Meter, Timeline};
+use crate::clock::Millis;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Usage {
@@ -44,26 +43,61 @@ impl Usage {
     }
 }
 
-impl Deref for Usage {
-    type Target = dyn Counting;
-
-    fn deref(&self) -> &Self::Target {
-        match self {
-            Self::Count(count) => count,
-            Self::Bucket(bucket) => bucket,
-            Self::Timeline(timeline) => timeline,
-            Self::Balance(balance) => &**balance,
+/// Runs `$body` on the state, whichever type it has. A trait object would cost a call a dozen indirect jumps.
+macro_rules! on_state {
+    ($usage:ident, |$state:ident| $body:expr) => {
+        match $usage {
+            Usage::Count($state) => $body,
+            Usage::Bucket($state) => $body,
+            Usage::Timeline($state) => $body,
+            Usage::Balance($state) => $body,
         }
-    }
+    };
 }
 
-impl DerefMut for Usage {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        match self {
-            Self::Count(count) => count,
-            Self::Bucket(bucket) => bucket,
-            Self::Timeline(timeline) => timeline,
-            Self::Balance(balance) => &mut **balance,
-        }
+impl Counting for Usage {
+    #[inline]
+    fn advance(&mut self, meter: &Meter, now: Millis) -> bool {
+        on_state!(self, |state| state.advance(meter, now))
+    }
+
+    #[inline]
+    fn used(&self, meter: &Meter) -> u64 {
+        on_state!(self, |state| state.used(meter))
+    }
+
+    #[inline]
+    fn remaining(&self, meter: &Meter) -> u64 {
+        on_state!(self, |state| state.remaining(meter))
+    }
+
+    #[inline]
+    fn charge(&mut self, meter: &Meter, now: Millis, cost: u64, holder: Holder) -> Charge {
+        on_state!(self, |state| state.charge(meter, now, cost, holder))
+    }
+
+    #[inline]
+    fn refund(&mut self, meter: &Meter, amount: u64, holder: Holder) {
+        on_state!(self, |state| state.refund(meter, amount, holder));
+    }
+
+    #[inline]
+    fn give_back(&mut self, meter: &Meter, now: Millis, amount: u64, charge: Charge) {
+        on_state!(self, |state| state.give_back(meter, now, amount, charge));
+    }
+
+    #[inline]
+    fn wait(&self, meter: &Meter, now: Millis, cost: u64) -> Option<Millis> {
+        on_state!(self, |state| state.wait(meter, now, cost))
+    }
+
+    #[inline]
+    fn reset(&self, meter: &Meter, now: Millis) -> Option<Millis> {
+        on_state!(self, |state| state.reset(meter, now))
+    }
+
+    #[inline]
+    fn expires(&self, meter: &Meter) -> Millis {
+        on_state!(self, |state| state.expires(meter))
     }
 }

@@ -15,7 +15,7 @@ use crate::descriptor::Printable;
 use crate::limit::{Algorithm, Zone};
 
 /// A descriptor with one of these as its only key carries a value for the call, and matches no rule.
-pub(super) const RESERVED_KEYS: [&str; 3] = ["cupo.request_id", "cupo.idempotency_key", "cupo.hold"];
+pub const RESERVED_KEYS: [&str; 3] = ["cupo.request_id", "cupo.idempotency_key", "cupo.hold"];
 
 #[derive(Debug, Default)]
 pub struct RuleSet {

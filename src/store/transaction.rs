@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Change, Key, PINNED, Record, Stored};
 use crate::clock::Millis;
-use crate::limit::{Count, Meter, Usage};
+use crate::limit::{Count, Counting, Meter, Usage};
 
 pub trait Transaction: Any + Send {
     /// No key may be wanted twice.
@@ -116,6 +116,8 @@ pub struct Cell {
     pub(super) stored: Stored,
     pub(super) changed: bool,
     pub(super) no_room: bool,
+    /// The table has a slot for it, even if an expired one.
+    pub(super) has_slot: bool,
     undoable: bool,
     before: Option<Box<Stored>>,
 }
@@ -123,7 +125,7 @@ pub struct Cell {
 impl Cell {
     /// `stored` must not have expired. An `undoable` cell remembers what it held before its first change.
     pub(super) fn new(key: Key, stored: Stored, undoable: bool) -> Self {
-        Self { key, stored, changed: false, no_room: false, undoable, before: None }
+        Self { key, stored, changed: false, no_room: false, has_slot: false, undoable, before: None }
     }
 
     pub fn key(&self) -> Key {
@@ -144,6 +146,7 @@ impl Cell {
     }
 
     /// Marks the cell as changed.
+    #[inline]
     pub fn edit(&mut self) -> &mut Stored {
         if self.undoable && !self.changed {
             self.before = Some(Box::new(self.stored.clone()));
@@ -171,6 +174,7 @@ impl Cell {
     }
 
     /// The state of a counter or balance, brought up to `now`.
+    #[inline]
     pub fn usage(&mut self, meter: &Meter, now: Millis) -> &Usage {
         if self.usage_mut(meter).advance(meter, now) {
             self.change_usage(meter, |_| ());
@@ -193,6 +197,7 @@ impl Cell {
         self.stored.heat = PINNED;
     }
 
+    #[inline]
     fn usage_mut(&mut self, meter: &Meter) -> &mut Usage {
         if !matches!(self.stored.record, Record::Usage(_)) {
             self.stored.record = Record::Usage(Usage::unused(&meter.algorithm));

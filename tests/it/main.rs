@@ -38,3 +38,4 @@ mod valkey_histories;
 mod valkey_replicas;
 mod webhooks;
 mod xds;
+mod webhooks;

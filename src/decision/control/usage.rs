@@ -6,7 +6,7 @@ use crate::clock::Millis;
 use crate::decision::wants::Wants;
 use crate::decision::{Call, Decision, Descriptor, MOST_ENTRIES, PartKind, Source};
 use crate::descriptor::{Entries, Subject};
-use crate::limit::{Algorithm, Meter, Unit, Usage, Window};
+use crate::limit::{Algorithm, Counting, Meter, Unit, Usage, Window};
 use crate::store::{Cell, Cells, Class, Durability, Key, Record};
 
 #[derive(Clone, Debug)]

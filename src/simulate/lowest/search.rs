@@ -6,7 +6,7 @@ use ahash::AHashMap;
 
 use super::Asked;
 use crate::clock::Millis;
-use crate::limit::{Algorithm, Meter, Usage};
+use crate::limit::{Algorithm, Counting, Meter, Usage};
 
 pub(super) struct Search<'a> {
     asked: &'a Asked<'a>,

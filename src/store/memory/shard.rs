@@ -75,6 +75,7 @@ impl Shard {
     }
 
     /// Moves the record out; an expired one comes out empty. It must be put back.
+    #[inline(always)]
     pub fn take(&mut self, key: Key, now: Millis, shapes: &Shapes) -> Option<Stored> {
         let stored = with_slots!(self, key.class(), |mut; slots| slots.take(key))?;
         if stored.expires > now {
@@ -84,6 +85,7 @@ impl Shard {
         Some(Stored::default())
     }
 
+    #[inline(always)]
     pub fn put(&mut self, key: Key, stored: Stored, unsaved: bool) {
         self.next_expiry = self.next_expiry.min(stored.expires);
         if with_slots!(self, key.class(), |mut; slots| slots.put(key, stored, unsaved)) {

@@ -114,6 +114,7 @@ impl<V: Value> Slots<V> {
     }
 
     /// Moves the record out, expired or not. It must be put back.
+    #[inline(always)]
     pub fn take(&mut self, key: Key) -> Option<Stored> {
         let slot = self.get_mut(key)?;
         let (expires, heat) = (slot.expires(), slot.heat());
@@ -121,6 +122,7 @@ impl<V: Value> Slots<V> {
     }
 
     /// Returns whether this made the slot unsaved.
+    #[inline(always)]
     pub fn put(&mut self, key: Key, stored: Stored, unsaved: bool) -> bool {
         let tag = u64::from(stored.heat.min(PINNED)) << 56 | stored.expires.min(NEVER) | u64::from(unsaved) << 63;
         match self.0.entry(key.low, |slot| slot.key == key, |slot| slot.key.low) {

@@ -106,6 +106,7 @@ impl Table {
         indexes.sort_unstable();
         indexes.dedup();
         let mut shards: SmallVec<[_; 8]> = indexes.iter().map(|index| self.lock(*index)).collect();
+        let (indexes, shards) = (&indexes[..], &mut shards[..]);
         let position = |key| indexes.partition_point(|index| *index < self.index_of(key));
 
         // Read under the locks, so that each record sees time move forward.
@@ -113,14 +114,17 @@ impl Table {
         let mut cells = Cells::new(now, can_save);
         let undoable =
             self.lists_unsaved && wanted.iter().any(|wanted| wanted.privileged || !wanted.key.class().is_counter());
-        let mut found = SmallVec::<[(bool, Option<Box<Shape>>); 8]>::new();
-        for wanted in wanted {
-            let stored = shards[position(wanted.key)].take(wanted.key, now, &self.shapes);
-            let shape = stored.as_ref().and_then(|stored| Shape::of_record(&stored.record));
-            found.push((stored.is_some(), shape.map(Box::new)));
-            cells.cells.push(Cell::new(wanted.key, stored.unwrap_or_default(), undoable));
+        cells.cells.extend(wanted.iter().map(|wanted| Cell::new(wanted.key, Stored::default(), undoable)));
+        let mut old_shapes = Vec::new();
+        for cell in &mut cells.cells[..] {
+            if let Some(stored) = shards[position(cell.key)].take(cell.key, now, &self.shapes) {
+                (cell.stored, cell.has_slot) = (stored, true);
+            }
+            if cell.key.class() == Class::Assignment {
+                old_shapes.push(Shape::of_record(&cell.stored.record));
+            }
         }
-        for ((cell, wanted), _) in cells.cells.iter_mut().zip(wanted).zip(&found).filter(|(_, (existed, _))| !existed) {
+        for (cell, wanted) in cells.cells.iter_mut().zip(wanted).filter(|(cell, _)| !cell.has_slot) {
             cell.no_room =
                 !shards[position(cell.key)].make_room(cell.key.class(), wanted.privileged, now, &self.shapes);
         }
@@ -128,11 +132,14 @@ impl Table {
         transaction.run(&mut cells);
         let result = finish(&mut cells);
 
-        for (cell, (existed, shape)) in cells.cells.iter_mut().zip(found) {
-            if existed || (cell.changed && !cell.no_room && cell.stored.expires > now) {
-                if cell.key.class() == Class::Assignment {
-                    self.shapes.replace(shape.map(|shape| *shape), Shape::of_record(&cell.stored.record));
-                }
+        let mut old_shapes = old_shapes.into_iter();
+        for cell in &mut cells.cells[..] {
+            let kept = cell.has_slot || (cell.changed && !cell.no_room && cell.stored.expires > now);
+            if cell.key.class() == Class::Assignment {
+                let new_shape = Shape::of_record(&cell.stored.record).filter(|_| kept);
+                self.shapes.replace(old_shapes.next().flatten(), new_shape);
+            }
+            if kept {
                 let unsaved = self.lists_unsaved && cell.changed && cell.key.class().is_counter();
                 shards[position(cell.key)].put(cell.key, std::mem::take(&mut cell.stored), unsaved);
             }

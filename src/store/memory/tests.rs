@@ -5,7 +5,7 @@ use futures_util::FutureExt;
 use super::*;
 use crate::clock::{MINUTE, ManualClock, NEVER};
 use crate::descriptor::Subject;
-use crate::limit::{Algorithm, Meter, Window};
+use crate::limit::{Algorithm, Counting, Meter, Window};
 use crate::store::transaction::Update;
 use crate::store::{Assignment, Cells, Class, Key, Name, Record, Wanted};
 
