@@ -36,6 +36,5 @@ mod valkey_access;
 mod valkey_faults;
 mod valkey_histories;
 mod valkey_replicas;
-mod webhooks;
 mod xds;
 mod webhooks;
