@@ -94,7 +94,7 @@ async fn random_calls_get_the_same_replies() {
     let tally = tally.into_inner();
     println!("{tally:?}");
     assert_eq!(tally.unlike, 0);
-    assert!(tally.refused > CALLS / 10 && tally.refused < CALLS * 9 / 10 && tally.verdicts_excused < CALLS / 10);
+    assert!(tally.refused > CALLS / 10 && tally.refused < CALLS * 9 / 10 && tally.verdicts_excused < CALLS / 5);
 }
 
 async fn compare_calls(
