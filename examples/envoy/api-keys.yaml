@@ -61,9 +61,9 @@ static_resources:
                             - request_headers: {header_name: x-api-key, descriptor_key: api_key}
                         - actions: [request_headers: {header_name: x-request-id, descriptor_key: cupo.request_id}]
                   # Answers 413 to a larger body, on which the next filter would wait for ever.
-                  - name: buffer
+                  - name: body_size_limit
                     typed_config:
-                      "@type": type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.body_size_limit.v3.BodySizeLimit
                       max_request_bytes: 1048576
                   # Counts the documents, one on each line of the body, and adds a digest of the request to its
                   # idempotency key, so that other documents under the same key are no retry.

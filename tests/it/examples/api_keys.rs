@@ -3,10 +3,11 @@
 use cupo::clock::{DAY, SECOND};
 use http::Response;
 use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use super::{Example, Headers, remaining, rules};
-use crate::harness::{Answer, Backend, InProcess, eventually, http, run};
+use crate::harness::{Answer, Backend, InProcess, connect_from, eventually, http, run};
 
 const LIVE: (&str, &str) = ("x-api-key", "ck_live_acme_1");
 const OTHER_LIVE: (&str, &str) = ("x-api-key", "ck_live_acme_2");
@@ -96,7 +97,6 @@ async fn a_batch_is_one_request_and_a_credit_for_each_document_unless_it_is_a_te
     assert_eq!((answer.status, answer.header("ratelimit-remaining")), (200, Some("9")));
     assert_eq!(credits(&api).await, 900);
     assert_eq!(batch(&api, &[TEST], 5000).await.status, 200);
-    assert_eq!(api.send("POST /v1/batch", &[LIVE], &"x".repeat((1 << 20) + 1)).await.status, 413);
     assert_eq!(batch(&api, &[GLOBEX], 100).await.status, 200);
     assert_eq!(credits(&api).await, 900);
 }
@@ -210,4 +210,16 @@ async fn a_low_balance_sends_one_webhook_until_the_next_top_up() {
         admin(&api, "balance add documents account=acme 500");
     }
     assert!(hooks.is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs envoy"]
+async fn an_oversized_batch_is_refused_before_it_has_all_arrived() {
+    let api = start().await;
+    let (mut stream, mut reply) = (connect_from("127.0.0.1", &api.envoy.address).await, [0; 12]);
+    let head = "POST /v1/batch HTTP/1.1\r\nhost: a\r\nx-api-key: ck_live_acme_1\r\ncontent-length: 20000000\r\n\r\n";
+    // Envoy may hang up before the write ends.
+    _ = stream.write_all((head.to_owned() + &"x".repeat(1_200_000)).as_bytes()).await;
+    stream.read_exact(&mut reply).await.unwrap();
+    assert_eq!((&reply, credits(&api).await), (b"HTTP/1.1 413", 1000));
 }
