@@ -100,7 +100,7 @@ impl Fault {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Judge {
     pub wants: Wants,
-    pub checks: SmallVec<[Check; 2]>,
+    pub checks: Vec<Check>,
     pub mode: ChargeMode,
     pub holder: Holder,
     /// The cell of the hold that the call carries.
@@ -206,7 +206,7 @@ impl Judge {
     fn weigh(&mut self, cells: &mut Cells) {
         let now = cells.now;
         let mut asked: SmallVec<[u64; 8]> = smallvec![0; cells.cells.len()];
-        let mut undrawn = SmallVec::<[_; 2]>::new();
+        let (asked, mut undrawn) = (&mut asked[..], Vec::new());
         if let Some(Record::Hold(hold)) = self.hold.map(|cell| cells[cell].record())
             && hold.shortfall.is_none()
         {

@@ -1,11 +1,10 @@
 //! A decision, and the questions that replies ask of it.
 
-use smallvec::SmallVec;
-
-use super::call::{Call, Carried};
+use super::call::{Call, Carried, MOST_DESCRIPTORS};
 use super::engine::Options;
 use super::judge::{Check, Fault, Judge, by_descriptor};
 use super::plan::{Applied, Part, PartKind};
+use super::wants::Wants;
 use crate::clock::{Millis, seconds_up};
 use crate::rules::{Domain, RefusalFacts};
 use crate::store::Key;
@@ -16,7 +15,7 @@ pub struct Decision<'a> {
     /// `None` for a domain that the rules do not know.
     pub domain: Option<&'a Domain>,
     /// One for each descriptor; none if the domain is unknown or the call too large.
-    pub parts: SmallVec<[Part<'a>; 2]>,
+    pub parts: Vec<Part<'a>>,
     /// Why the call as a whole was refused.
     pub fault: Option<Fault>,
     /// The store failed, and the answer is the one chosen for that case.
@@ -24,7 +23,7 @@ pub struct Decision<'a> {
     pub(super) options: &'a Options,
     pub(super) carried: Carried<'a>,
     /// One for each of the judge's checks.
-    pub(super) applied: SmallVec<[Applied<'a>; 2]>,
+    pub(super) applied: Vec<Applied<'a>>,
     pub(super) judge: Judge,
 }
 
@@ -78,7 +77,10 @@ fn most_telling<'d>(outcomes: impl Iterator<Item = Outcome<'d>>, stops: fn(&Chec
 
 impl<'a> Decision<'a> {
     pub(super) fn new(call: Call<'a>, domain: Option<&'a Domain>, options: &'a Options) -> Self {
-        let (parts, carried, applied, judge) = Default::default();
+        // Most descriptors have one limit.
+        let room = call.descriptors.len().min(MOST_DESCRIPTORS);
+        let (parts, applied, carried) = (Vec::with_capacity(room), Vec::with_capacity(room), Carried::default());
+        let judge = Judge { wants: Wants::with_capacity(room), checks: Vec::with_capacity(room), ..Judge::default() };
         Self { call, domain, options, parts, carried, applied, judge, fault: None, degraded: false }
     }
 
@@ -149,6 +151,9 @@ impl<'a> Decision<'a> {
 
     /// What would have refused the call if it were not in shadow mode.
     pub fn shadow_refused_by(&self) -> Option<&str> {
+        if !self.over_limit() && !self.judge.checks.iter().any(|check| check.verdict.over) {
+            return None;
+        }
         let shadows = self.outcomes().filter(|outcome| outcome.check.shadow && outcome.check.verdict.over);
         let by_rule = || most_telling(shadows, |_| true).map(|outcome| outcome.cause());
         self.cause().filter(|_| self.admitted()).or_else(by_rule)

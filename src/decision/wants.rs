@@ -1,7 +1,6 @@
 //! The distinct records that a call needs.
 
 use ahash::AHashMap;
-use smallvec::SmallVec;
 
 use crate::store::{Key, Wanted};
 
@@ -10,13 +9,18 @@ const SEARCHED: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Wants {
-    list: SmallVec<[Wanted; 2]>,
+    list: Vec<Wanted>,
     /// Of the keys past the first [`SEARCHED`].
     index: Option<Box<AHashMap<Key, usize>>>,
 }
 
 impl Wants {
+    pub fn with_capacity(room: usize) -> Self {
+        Self { list: Vec::with_capacity(room), index: None }
+    }
+
     /// Returns the position of the key's cell.
+    #[inline]
     pub fn add(&mut self, key: Key, privileged: bool) -> usize {
         let next = self.list.len();
         let position = match self.list.iter().take(SEARCHED).position(|wanted| wanted.key == key) {

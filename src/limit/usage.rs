@@ -56,47 +56,47 @@ macro_rules! on_state {
 }
 
 impl Counting for Usage {
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, meter: &Meter, now: Millis) -> bool {
         on_state!(self, |state| state.advance(meter, now))
     }
 
-    #[inline]
+    #[inline(always)]
     fn used(&self, meter: &Meter) -> u64 {
         on_state!(self, |state| state.used(meter))
     }
 
-    #[inline]
+    #[inline(always)]
     fn remaining(&self, meter: &Meter) -> u64 {
         on_state!(self, |state| state.remaining(meter))
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&mut self, meter: &Meter, now: Millis, cost: u64, holder: Holder) -> Charge {
         on_state!(self, |state| state.charge(meter, now, cost, holder))
     }
 
-    #[inline]
+    #[inline(always)]
     fn refund(&mut self, meter: &Meter, amount: u64, holder: Holder) {
         on_state!(self, |state| state.refund(meter, amount, holder));
     }
 
-    #[inline]
+    #[inline(always)]
     fn give_back(&mut self, meter: &Meter, now: Millis, amount: u64, charge: Charge) {
         on_state!(self, |state| state.give_back(meter, now, amount, charge));
     }
 
-    #[inline]
+    #[inline(always)]
     fn wait(&self, meter: &Meter, now: Millis, cost: u64) -> Option<Millis> {
         on_state!(self, |state| state.wait(meter, now, cost))
     }
 
-    #[inline]
+    #[inline(always)]
     fn reset(&self, meter: &Meter, now: Millis) -> Option<Millis> {
         on_state!(self, |state| state.reset(meter, now))
     }
 
-    #[inline]
+    #[inline(always)]
     fn expires(&self, meter: &Meter) -> Millis {
         on_state!(self, |state| state.expires(meter))
     }

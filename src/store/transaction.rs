@@ -2,8 +2,6 @@
 
 use std::any::Any;
 
-use smallvec::SmallVec;
-
 use super::{Change, Key, PINNED, Record, Stored};
 use crate::clock::Millis;
 use crate::limit::{Count, Counting, Meter, Usage};
@@ -70,12 +68,12 @@ pub struct Cells {
     pub can_save: bool,
     /// Raised by the transaction.
     pub durability: Durability,
-    pub cells: SmallVec<[Cell; 2]>,
+    pub cells: Vec<Cell>,
 }
 
 impl Cells {
     pub fn new(now: Millis, can_save: bool) -> Self {
-        Self { now, can_save, durability: Durability::Later, cells: SmallVec::new() }
+        Self { now, can_save, durability: Durability::Later, cells: Vec::new() }
     }
 
     /// Of cells made with `undoable`.

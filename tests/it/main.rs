@@ -36,5 +36,5 @@ mod valkey_access;
 mod valkey_faults;
 mod valkey_histories;
 mod valkey_replicas;
-mod xds;
 mod webhooks;
+mod xds;

@@ -38,7 +38,7 @@ pub enum MatchBy {
 }
 
 impl KeyType {
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(&'a self, value: &'a [u8]) -> Reading<'a> {
         let (value, match_by, may_be_exempt) = match self {
             Self::Text => (Cow::Borrowed(value), MatchBy::Value, true),

@@ -102,7 +102,7 @@ impl Level {
     }
 
     /// The exact value or longest block, else the first wildcard written, else the key-only rule.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: &[u8], reading: &Reading<'_>) -> Option<&Node> {
         let choices = self.choices(key);
         let closest = choices.and_then(|choices| match reading.match_by {
@@ -110,8 +110,9 @@ impl Level {
             MatchBy::Address(address) => choices.blocks.as_ref()?.longest(address),
             MatchBy::KeyAlone => choices.any_value,
         });
+        let has_wildcards = !self.key_wildcards.is_empty() || choices.is_some_and(|it| it.wildcards.is_some());
         let position = closest
-            .or_else(|| self.first_wildcard(choices, key, &reading.value, usize::MAX))
+            .or_else(|| has_wildcards.then(|| self.first_wildcard(choices, key, &reading.value, usize::MAX))?)
             .or_else(|| choices?.any_value)?;
         Some(&self.nodes[position as usize])
     }

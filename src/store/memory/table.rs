@@ -114,9 +114,9 @@ impl Table {
         let mut cells = Cells::new(now, can_save);
         let undoable =
             self.lists_unsaved && wanted.iter().any(|wanted| wanted.privileged || !wanted.key.class().is_counter());
-        cells.cells.extend(wanted.iter().map(|wanted| Cell::new(wanted.key, Stored::default(), undoable)));
+        cells.cells = wanted.iter().map(|wanted| Cell::new(wanted.key, Stored::default(), undoable)).collect();
         let mut old_shapes = Vec::new();
-        for cell in &mut cells.cells[..] {
+        for cell in &mut cells.cells {
             if let Some(stored) = shards[position(cell.key)].take(cell.key, now, &self.shapes) {
                 (cell.stored, cell.has_slot) = (stored, true);
             }
@@ -133,7 +133,7 @@ impl Table {
         let result = finish(&mut cells);
 
         let mut old_shapes = old_shapes.into_iter();
-        for cell in &mut cells.cells[..] {
+        for cell in &mut cells.cells {
             let kept = cell.has_slot || (cell.changed && !cell.no_room && cell.stored.expires > now);
             if cell.key.class() == Class::Assignment {
                 let new_shape = Shape::of_record(&cell.stored.record).filter(|_| kept);
