@@ -60,9 +60,17 @@ pub struct Verdict {
     pub reset: Option<Millis>,
     /// What must be left for this check to pass, with the call's earlier checks on the same counter.
     pub(super) needs: u64,
+    /// The part of the call's hold that it draws on, and how much. The counter pays the rest.
+    pub(super) draw: Option<(usize, u64)>,
     pub(super) charge: Option<Charge>,
     /// The remainder is below `notify`'s threshold, and no webhook has been queued.
     pub(super) crossed: bool,
+}
+
+impl Verdict {
+    fn undrawn(&self, cost: u64) -> u64 {
+        cost - self.draw.map_or(0, |(_, drawn)| drawn)
+    }
 }
 
 /// Who pays for a check.
@@ -72,8 +80,8 @@ pub enum Payment {
     Counter,
     /// Nobody: it repeats an admitted call.
     Repeat,
-    /// This part of the call's hold.
-    Hold(usize),
+    /// The call's hold, which covers all of the cost.
+    Hold,
 }
 
 /// A reason to refuse other than a limit.
@@ -145,7 +153,7 @@ impl Transaction for Judge {
     /// What is charged depends on a count only through the verdicts, except that a refund stops at zero.
     fn narrow(&self, leeways: &mut [Leeway]) {
         for check in &self.checks {
-            let needed = u128::from(check.verdict.used_before) + u128::from(check.cost.max(1));
+            let needed = u128::from(check.verdict.used_before) + u128::from(check.verdict.undrawn(check.cost).max(1));
             let capacity = u128::from(check.meter.capacity());
             leeways[check.cell].narrow(match capacity.checked_sub(needed) {
                 _ if check.refund => Leeway::NONE,
@@ -223,21 +231,26 @@ impl Judge {
                 verdict.fault = Some(Fault::StoreUnavailable);
             } else if repeats.is_some_and(|repeats| repeats.used < MOST_REPEATS) {
                 (verdict.payment, verdict.fault) = (Payment::Repeat, None);
-            } else if let Some(part) = undrawn.iter().position(|part| part.0 == key && part.1 >= (*cost).max(1)) {
-                undrawn[part].1 -= *cost;
-                (verdict.payment, verdict.fault) = (Payment::Hold(part), None);
+            } else if let Some(part) = undrawn.iter().position(|part| part.0 == key && part.1 > 0) {
+                let drawn = undrawn[part].1.min(*cost);
+                undrawn[part].1 -= drawn;
+                verdict.draw = Some((part, drawn));
+                if drawn == *cost {
+                    (verdict.payment, verdict.fault) = (Payment::Hold, None);
+                }
             }
             let usage = cells[*cell].usage(meter, now);
             verdict.used_before = usage.used(meter).saturating_add(asked[*cell]);
             if verdict.payment == Payment::Counter {
-                let needs = asked[*cell].checked_add((*cost).max(1));
-                let exhausted = *cost == 0 && usage.balance().is_some_and(|balance| balance.exhausted);
+                let cost = verdict.undrawn(*cost);
+                let needs = asked[*cell].checked_add(cost.max(1));
+                let exhausted = cost == 0 && usage.balance().is_some_and(|balance| balance.exhausted);
                 let short = needs.is_none_or(|needs| needs > usage.remaining(meter)) || exhausted;
                 // A client who has nothing left is told that, even if the store is full as well.
                 verdict.fault = verdict.fault.filter(|fault| !short || *fault != Fault::StoreFull);
                 verdict.over = short || verdict.fault.is_some();
                 verdict.needs = needs.unwrap_or(u64::MAX);
-                asked[*cell] = asked[*cell].saturating_add(*cost);
+                asked[*cell] = asked[*cell].saturating_add(cost);
             }
         }
     }
@@ -323,17 +336,14 @@ impl Check {
         if meter.algorithm.is_balance() {
             cells.durability = cells.durability.max(Durability::Records);
         }
-        match verdict.payment {
-            Payment::Counter => {
-                let charge = cells[self.cell].change_usage(meter, |usage| usage.charge(meter, now, *cost, holder));
-                verdict.charge = Some(charge);
-            }
-            Payment::Hold(part) => {
-                if let Some(Record::Hold(hold)) = hold.map(|cell| &mut cells[cell].edit().record) {
-                    hold.parts[part].drawn += *cost;
-                }
-            }
-            Payment::Repeat => {}
+        if verdict.payment == Payment::Counter {
+            let cost = verdict.undrawn(*cost);
+            verdict.charge = Some(cells[self.cell].change_usage(meter, |usage| usage.charge(meter, now, cost, holder)));
+        }
+        if let Some(((part, drawn), hold)) = verdict.draw.zip(hold)
+            && let Record::Hold(hold) = &mut cells[hold].edit().record
+        {
+            hold.parts[part].drawn += drawn;
         }
         let Some(receipt) = self.receipt.map(|cell| &mut cells[cell]).filter(|_| passed) else { return };
         match receipt.count() {

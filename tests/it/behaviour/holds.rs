@@ -12,6 +12,7 @@ use crate::harness::request;
 
 on_every_store!(
     a_hold_is_all_or_nothing_and_calls_draw_on_it_until_it_is_spent,
+    a_cost_above_what_the_hold_has_left_takes_only_the_rest_from_the_counter,
     settling_returns_or_charges_the_difference_once,
     nothing_goes_back_to_a_later_window_or_from_an_expired_hold,
     a_balance_pays_what_it_can_and_reports_the_rest,
@@ -55,6 +56,16 @@ async fn a_hold_is_all_or_nothing_and_calls_draw_on_it_until_it_is_spent(backend
     stage.expect(&["k=b", "cupo.hold=h"], "OK*10 OVER").await;
     stage.expect(&["k=a", "day=a", "cupo.hold=h"], "OK*8 OVER").await;
     assert_eq!(stage.remaining("day=a").await, 92);
+}
+
+async fn a_cost_above_what_the_hold_has_left_takes_only_the_rest_from_the_counter(backend: Backend) {
+    let stage = Stage::new(backend, RULES).await;
+    stage.reserve("h", &["k=a;cost=5", "account=a;cost=5"]).await.unwrap();
+    stage.expect(&["account=a;cost=11", "cupo.hold=h"], "OVER").await;
+    let reply = stage.ask(&["k=a;cost=7", "account=a;cost=7", "cupo.hold=h"]).await;
+    assert_eq!(reply.statuses(), ["OK 3/10", "OK 3/10", "OK"]);
+    let settled = stage.settle("h", None).await.unwrap();
+    assert!(settled.settlements.iter().all(|part| (part.cost, part.remaining) == (5, 3)), "{settled:?}");
 }
 
 async fn settling_returns_or_charges_the_difference_once(backend: Backend) {
