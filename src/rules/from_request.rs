@@ -135,7 +135,7 @@ impl FromRequest {
     }
 
     /// Whether `peer` is one of the `trusted_proxies`.
-    pub fn trusts(&self, peer: IpAddr) -> bool {
+    fn trusts(&self, peer: IpAddr) -> bool {
         self.trusted_proxies.longest(peer.to_canonical()).is_some()
     }
 
