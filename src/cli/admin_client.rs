@@ -52,7 +52,7 @@ impl AdminAccess {
         if let Some(actor) = self.actor.clone().or_else(|| std::env::var("USER").ok()) {
             headers.insert(ACTOR_HEADER, HeaderValue::try_from(Printable(actor.as_bytes()).to_string())?);
         }
-        let channel = net::connect(address, self.tls.tls().as_ref()).await?;
+        let channel = self.tls.connect(address).await?;
         Ok(AdminClient::with_interceptor(channel, Credentials(headers)).max_decoding_message_size(usize::MAX))
     }
 }
@@ -104,8 +104,9 @@ pub(super) fn answer<T>(result: Result<Response<T>, Status>) -> io::Result<T> {
         io::Error::other(match status.code() {
             Code::Unauthenticated => format!("{message} (see --admin-token-file and CUPO_ADMIN_TOKEN)"),
             Code::Unimplemented => "this address does not serve the admin service; check --admin".to_owned(),
-            _ if status.source().is_some() => {
-                format!("the admin service gave no answer: {message}; check --admin, and whether it needs --tls")
+            _ if let Some(cause) = status.source() => {
+                let cause = net::root_cause(cause);
+                format!("the admin service gave no answer: {cause}; check --admin, and whether it needs --tls")
             }
             // What tonic makes of an HTTP reply that is not gRPC.
             Code::Internal => format!("unexpected reply ({message}); check that --admin is the admin address"),

@@ -55,13 +55,13 @@ pub(super) struct Args {
 
 impl Args {
     pub async fn run(self) -> Outcome {
-        let mut client = RateLimitServiceClient::new(net::connect(&self.grpc, self.tls.tls().as_ref()).await?);
+        let mut client = RateLimitServiceClient::new(self.tls.connect(&self.grpc).await?);
         let response = tokio::time::timeout(PATIENCE, client.should_rate_limit(self.request())).await;
         let response = response.map_err(|_| format!("{} gave no answer within {} s", self.grpc, PATIENCE.as_secs()))?;
         let failed = |status: tonic::Status| match status.source() {
             Some(cause) => {
                 let cause = net::root_cause(cause);
-                format!("{} gave no answer: {cause}; check --grpc, and whether it needs --tls or --tls-cert", self.grpc)
+                format!("{} gave no answer: {cause}; check --grpc, and whether it needs --tls", self.grpc)
             }
             None => format!("{}: {}", self.grpc, Printable(status.message().as_bytes())),
         };

@@ -1,8 +1,17 @@
 //! The flags with which a client command reaches a listener that serves TLS.
 
+use std::error::Error;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use crate::net::{ClientIdentity, ClientTls};
+use tonic::transport::Channel;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
+
+use crate::net::{self, Address, ClientIdentity, ClientTls};
+
+/// For the first reply on a TLS connection.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "TLS")]
@@ -29,8 +38,30 @@ pub(super) struct ClientTlsFlags {
 }
 
 impl ClientTlsFlags {
+    /// In TLS 1.3 a server judges the client's certificate after the client has finished its handshake. A health
+    /// check brings that verdict out before a call that may change something.
+    pub async fn connect(&self, address: &Address) -> Result<Channel, Box<dyn Error>> {
+        let Some(tls) = self.tls() else { return Ok(net::connect(address, None).await?) };
+        let channel = net::connect(address, Some(&tls)).await?;
+        let mut health = HealthClient::new(channel.clone());
+        let reply = tokio::time::timeout(PATIENCE, health.check(HealthCheckRequest::default())).await;
+        let reply = reply.map_err(|_| format!("{address} gave no answer within {} s", PATIENCE.as_secs()))?;
+        // Any status that the server itself sent means that it took the connection.
+        let Some(cause) = reply.err().and_then(|status| status.source().map(net::root_cause)) else {
+            return Ok(channel);
+        };
+        let reason = match tls.identity {
+            None => "needs a client certificate; give one with --tls-cert and --tls-key".to_owned(),
+            Some(ClientIdentity { cert, .. }) => format!(
+                "refuses the client certificate {}; check its CA, its dates and the name that the server requires",
+                cert.display()
+            ),
+        };
+        Err(format!("{address} hung up after the TLS handshake ({cause}), as it does when it {reason}").into())
+    }
+
     /// `None` for a plain connection.
-    pub fn tls(&self) -> Option<ClientTls> {
+    fn tls(&self) -> Option<ClientTls> {
         let identity = self.tls_cert.clone().zip(self.tls_key.clone()).map(|(cert, key)| ClientIdentity { cert, key });
         let tls = ClientTls { ca: self.tls_ca.clone(), identity, server_name: self.tls_server_name.clone() };
         (self.tls || tls != ClientTls::default()).then_some(tls)
