@@ -16,7 +16,7 @@ pub mod workload;
 use std::io;
 use std::path::PathBuf;
 
-/// Waits for one of the harness's asynchronous helpers.
+/// Waits for one of the harness's asynchronous functions.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }

@@ -1,5 +1,7 @@
 //! The real binary under bad clients, bad files and shortages: another caller is served, and memory stays under a cap.
 
+#![cfg(target_os = "linux")]
+
 use std::fs;
 use std::pin::pin;
 use std::time::Duration;
@@ -13,8 +15,8 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use crate::harness::{Client, Cupo, eventually, get, http, request};
-use crate::net_support::{DATA, Outcome, RawClient, prefix, read_until_closed, soon};
+use crate::harness::{Client, Cupo, eventually, get, http, request, soon};
+use crate::net::support::{DATA, Outcome, RawClient, prefix, read_until_closed};
 
 const MIB: u64 = 1 << 20;
 const LIMIT: u32 = 1_000_000;
@@ -208,7 +210,7 @@ async fn without_file_descriptors_saving_goes_on_until_it_needs_a_file_and_then_
     assert_eq!(cupo.client().await.repeat(1, "d", &["spend=a"]).await, "OK");
     cupo.restart(Signal::KILL).await;
     let client = cupo.client().await;
-    assert_eq!(client.ask("d", &["spend=a;cost=0"]).await.statuses[0].limit_remaining, LIMIT - 4);
+    assert_eq!(client.remaining("d", "spend=a").await, LIMIT - 4);
     assert_eq!(client.repeat(1, "d", &["few=a"]).await, "OVER");
     for thousand in [0, thousands - 1] {
         assert_eq!(hit_thousand(&client, thousand, ";cost=0").await, [1; 1000]);

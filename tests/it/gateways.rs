@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::fs;
-use std::process::Command;
 
 use cupo::net::Address;
 use serde_json::json;
 
-use crate::harness::{Backend, Envoy, InProcess, Program, eventually, free_port, get, http_from, repo_file};
+use crate::harness::{
+    Backend, Envoy, InProcess, Program, eventually, free_port, get, http_from, repo_file, system_command,
+};
 
 const NGINX: &[&str] = &["nginx", "-p", ".", "-c", "nginx.conf", "-g", "master_process off;"];
 const TRAEFIK: &[&str] = &["traefik", "--configFile", "traefik.yaml"];
@@ -51,7 +52,8 @@ impl Site {
             fs::write(folder.path().join(file.file_name()), config).unwrap();
         }
         let homes = ["XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|name| (name, folder.path()));
-        let mut program = Program::start(Command::new(command[0]).args(&command[1..]).envs(homes).current_dir(&folder));
+        let mut program =
+            Program::start(system_command(command[0]).args(&command[1..]).envs(homes).current_dir(&folder));
         program.wait_for_port(front).await;
         let address = format!("127.0.0.1:{front}");
         eventually("its routes load", async || (get(&address, "/health").await.status == 200).then_some(())).await;

@@ -1,16 +1,11 @@
 //! Tests through real sockets and real programs, in one binary so that they link once.
 
 mod admin;
-mod admin_access;
-mod admin_credit;
-mod admin_transfer;
 mod behaviour;
 mod drop_in;
 mod durability;
-mod durability_format;
 mod examples;
 mod explain;
-#[cfg(target_os = "linux")]
 mod faults;
 mod gateways;
 mod harness;
@@ -18,11 +13,7 @@ mod holds;
 mod http_check;
 mod http_json;
 mod metrics;
-mod net_envoy;
-mod net_limits;
-mod net_serving;
-mod net_support;
-mod net_tls;
+mod net;
 mod reference;
 mod rule_docs;
 mod serve;
@@ -32,9 +23,6 @@ mod status_page;
 mod tls;
 mod top;
 mod traces;
-mod valkey_access;
-mod valkey_faults;
-mod valkey_histories;
-mod valkey_replicas;
+mod valkey;
 mod webhooks;
 mod xds;

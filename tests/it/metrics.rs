@@ -18,13 +18,13 @@ const RULES: &str = "
 domain: api
 keys: {ip: {type: ip}}
 descriptors:
-  - {key: ip, rate_limit: {name: per-address, window: 3650d, requests_per_unit: 5}}
-  - {key: trial, shadow_mode: true, rate_limit: {window: 3650d, requests_per_unit: 1}}
+  - {key: ip, rate_limit: {name: per-address, window: 36500d, requests_per_unit: 5}}
+  - {key: trial, shadow_mode: true, rate_limit: {window: 36500d, requests_per_unit: 1}}
   - {key: job, rate_limit: {algorithm: concurrency, max_in_flight: 1}}
   - {key: health, exempt: true}
   - key: tenant
     descriptors:
-      - {key: route, detailed_metric: true, rate_limit: {window: 3650d, requests_per_unit: 100}}
+      - {key: route, detailed_metric: true, rate_limit: {window: 36500d, requests_per_unit: 100}}
 ";
 
 async fn scrape(cupo: &Cupo) -> String {
@@ -93,7 +93,10 @@ async fn every_kind_of_call_is_counted() {
         cupo_store_healthy{store="local"} 1
         cupo_rules_limits 4"#;
     assert_has(&metrics, expected);
-    assert!(!metrics.contains("sk-secret") && !metrics.contains("192"));
+    // A sample's number, such as a time, may hold any digits.
+    let mut names_and_labels =
+        metrics.lines().map(|line| line.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.'));
+    assert!(names_and_labels.all(|line| !line.contains("sk-secret") && !line.contains("192")), "{metrics}");
 }
 
 #[tokio::test]

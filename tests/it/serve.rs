@@ -118,7 +118,7 @@ async fn a_config_map_swap_is_picked_up() {
 
 #[tokio::test]
 async fn after_sigterm_health_fails_while_calls_are_answered_and_saved() {
-    let mut cupo = Cupo::start_with(&rules(3), &["--drain", "3s"]).await;
+    let mut cupo = Cupo::start_with(&rules(3), &["--drain", "10s"]).await;
     let client = cupo.client().await;
     let health = async |service: &str| {
         let request = HealthCheckRequest { service: service.into() };

@@ -3,22 +3,17 @@
 use std::cell::Cell;
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
 
 use cupo::net::{ClientTls, connect};
 use futures_util::future::join_all;
 use tonic::transport::Channel;
 
-use crate::harness::{Ca, Client, Cupo, eventually, request};
+use crate::harness::{Ca, Client, Cupo, eventually, request, text};
 
 const LIMIT: u32 = 1_000_000;
 
 fn rules() -> String {
-    format!("{{domain: edge, descriptors: [{{key: ip, rate_limit: {{unit: year, requests_per_unit: {LIMIT}}}}}]}}")
-}
-
-fn text(path: &Path) -> &str {
-    path.to_str().unwrap()
+    format!("{{domain: edge, descriptors: [{{key: ip, rate_limit: {{window: 36500d, requests_per_unit: {LIMIT}}}}}]}}")
 }
 
 /// Whether any server answers: only the gRPC listener knows the method, but each replies with a status.

@@ -1,24 +1,17 @@
 //! Webhooks, to a receiver on a real socket.
 
-use std::convert::Infallible;
 use std::future::pending;
 use std::time::Duration;
 
-use bytes::Bytes;
 use cupo::clock::{DAY, HOUR, MINUTE, SECOND};
 use http::{Request, Response};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use ring::hmac;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::harness::{Cupo, InProcess, NOON, admin, admin_ok};
+use crate::harness::{Backend, Cupo, InProcess, NOON, admin, admin_ok, soon};
 
 struct Receiver {
     rules: String,
@@ -28,26 +21,15 @@ struct Receiver {
 impl Receiver {
     /// Answers with `status`, or with none never answers.
     async fn start(status: Option<u16>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}/hook", listener.local_addr().unwrap());
         let (report, arrived) = mpsc::unbounded_channel();
-        let service = service_fn(move |request: Request<Incoming>| {
-            let report = report.clone();
+        let backend = Backend::start(move |request| {
+            _ = report.send(request.map(|body| String::from_utf8(body.into()).unwrap()));
             async move {
-                let (head, body) = request.into_parts();
-                let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
-                _ = report.send(Request::from_parts(head, body));
                 let Some(status) = status else { return pending().await };
-                let response = Response::builder().status(status).header("location", "/elsewhere");
-                Ok::<_, Infallible>(response.body(Full::<Bytes>::default()).unwrap())
+                Response::builder().status(status).header("location", "/elsewhere").body("".into()).unwrap()
             }
         });
-        tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                let builder = hyper::server::conn::http1::Builder::new();
-                tokio::spawn(builder.serve_connection(TokioIo::new(stream), service.clone()));
-            }
-        });
+        let url = format!("http://127.0.0.1:{}/hook", backend.await.port);
         let rules = format!(
             "domain: d\ndescriptors:
   - {{key: account, rate_limit: {{name: credit, algorithm: balance, notify: {{below: 5, url: '{url}'}}}}}}
@@ -57,7 +39,7 @@ impl Receiver {
     }
 
     async fn next(&mut self) -> Request<String> {
-        timeout(Duration::from_secs(60), self.arrived.recv()).await.expect("a webhook arrives").unwrap()
+        soon(self.arrived.recv()).await.unwrap()
     }
 
     async fn next_event(&mut self) -> Value {

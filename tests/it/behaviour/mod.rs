@@ -1,5 +1,6 @@
 //! One suite of behaviour, run against every store through the gRPC listener with a clock that the test moves.
 
+mod admin;
 mod algorithms;
 mod charging;
 mod histories;

@@ -75,7 +75,7 @@ impl Stage {
     }
 
     pub async fn remaining(&self, descriptor: &str) -> u32 {
-        self.ask(&[&format!("{descriptor};cost=0")]).await.0.statuses[0].limit_remaining
+        self.client.remaining("d", descriptor).await
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use super::{Example, Headers, remaining, rules};
+use super::{Example, Headers, rules};
 use crate::harness::{Answer, Backend, InProcess, connect_from, eventually, http, run};
 
 const LIVE: (&str, &str) = ("x-api-key", "ck_live_acme_1");
@@ -24,7 +24,7 @@ async fn batch(api: &Example, headers: Headers<'_>, documents: usize) -> Answer 
 }
 
 async fn credits(api: &Example) -> u32 {
-    remaining(&api.client, "documents", "account=acme").await
+    api.client.remaining("documents", "account=acme").await
 }
 
 /// Runs an admin command.
@@ -107,7 +107,7 @@ async fn the_rate_and_the_credit_can_share_one_call() {
     let client = cupo.client().await;
     let call = ["account=acme,api_key=ck_live_acme_1", "account=acme;cost=50"];
     assert_eq!(client.repeat(12, "documents", &call).await, "OK*10 OVER*2");
-    assert_eq!(remaining(&client, "documents", "account=acme").await, 500);
+    assert_eq!(client.remaining("documents", "account=acme").await, 500);
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use http::Response;
 use tokio::sync::Notify;
 
-use super::{ACME, Example, GLOBEX, remaining, reserve, rules};
+use super::{ACME, Example, GLOBEX, reserve, rules};
 use crate::harness::{Backend, Client, InProcess, header};
 
 const TENANT: &str = "tenant=acme";
@@ -91,7 +91,7 @@ async fn envoy_alone_reports_tokens_when_the_stream_ends() {
 
     // The month has all 25,000, the overshoot included, and nothing for the refusal.
     api.cupo.clock.advance(MINUTE);
-    assert_eq!(remaining(&api.client, "llm", TENANT).await, 20_000);
+    assert_eq!(api.client.remaining("llm", TENANT).await, 20_000);
     let hold = reserve(&api.client, "llm", TENANT, 1).await.hold_id;
     assert_eq!(settle(&api.client, hold, 0).await, [20_000, 975_000]);
 }

@@ -59,15 +59,9 @@ impl Example {
 
     /// For what Envoy reports after it has answered.
     async fn wait_until_remaining(&self, domain: &str, descriptor: &str, expected: u32) {
-        let reached = async || (remaining(&self.client, domain, descriptor).await == expected).then_some(());
+        let reached = async || (self.client.remaining(domain, descriptor).await == expected).then_some(());
         eventually(&format!("{descriptor} has {expected} left"), reached).await;
     }
-}
-
-async fn remaining(client: &Client, domain: &str, descriptor: &str) -> u32 {
-    let status = client.ask(domain, &[&format!("{descriptor};cost=0")]).await.statuses.remove(0);
-    assert!(status.current_limit.is_some(), "{descriptor} has no limit");
-    status.limit_remaining
 }
 
 async fn reserve(client: &Client, domain: &str, descriptor: &str, cost: u64) -> ReserveResponse {

@@ -3,7 +3,7 @@
 use cupo::clock::{MINUTE, SECOND};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{ACME, Example, GLOBEX, remaining, reserve, rules};
+use super::{ACME, Example, GLOBEX, reserve, rules};
 use crate::harness::{Backend, InProcess, NOON, connect_from, header, http, verdicts};
 
 const INIT: &str = "POST /v1/verify/init";
@@ -47,7 +47,7 @@ async fn an_address_has_100_a_minute_across_all_routes() {
 async fn without_the_header_the_peer_is_counted_and_only_the_cdn_may_connect() {
     let api = start().await;
     assert_eq!(api.repeat(101, STATUS, &[ACME, ("x-forwarded-for", "192.0.2.9")]).await, "OK*100 OVER");
-    assert_eq!(remaining(&api.client, "verify", "ip=127.0.0.1").await, 0);
+    assert_eq!(api.client.remaining("verify", "ip=127.0.0.1").await, 0);
 
     let (mut stranger, mut reply) = (connect_from("127.0.0.2", &api.envoy.address).await, Vec::new());
     _ = stranger.write_all(b"GET /health HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n").await;
@@ -113,7 +113,7 @@ async fn layer_1_spares_the_tenant_and_layer_2_does_not_spare_the_address() {
     let api = start().await;
     assert_eq!(api.repeat(100, SUBMIT, &[HOME, ACME]).await, "OK*30 OVER*70");
     assert_eq!(api.repeat(5, INIT, &[HOME, ACME]).await, "OVER*5");
-    assert_eq!(remaining(&api.client, "verify", &format!("tenant=acme,route={INIT}")).await, 60);
+    assert_eq!(api.client.remaining("verify", &format!("tenant=acme,route={INIT}")).await, 60);
 }
 
 #[tokio::test]
@@ -128,7 +128,7 @@ async fn the_layers_are_the_same_in_one_call_and_at_check() {
             http(&cupo.addresses.http, &route.replace(' ', " /check/verify"), &[HOME, ("x-tenant", "acme")], "").await;
         assert_eq!((answer.status != 200).then(|| answer.json()["detail"]["rule"].clone()), expected.map(Into::into));
     }
-    assert_eq!(remaining(&client, "verify", &format!("tenant=acme,route={INIT}")).await, 60);
+    assert_eq!(client.remaining("verify", &format!("tenant=acme,route={INIT}")).await, 60);
 }
 
 #[tokio::test]

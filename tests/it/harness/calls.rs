@@ -65,6 +65,13 @@ impl Client {
         self.send(request(domain, descriptors)).await.unwrap()
     }
 
+    /// What the descriptor's limit has left. It charges nothing.
+    pub async fn remaining(&self, domain: &str, descriptor: &str) -> u32 {
+        let status = self.ask(domain, &[&format!("{descriptor};cost=0")]).await.statuses.remove(0);
+        assert!(status.current_limit.is_some(), "{descriptor} has no limit");
+        status.limit_remaining
+    }
+
     /// Makes the same call `times` times, and gives the [`verdicts`].
     pub async fn repeat(&self, times: usize, domain: &str, descriptors: &[&str]) -> String {
         let mut admitted = Vec::new();

@@ -4,13 +4,18 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
 /// Long enough for a busy machine. It only bounds how long a failing test takes.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits for something that should happen at once.
+pub async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.expect("timed out")
+}
 
 /// Polls until `attempt` gives a value.
 pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
@@ -30,6 +35,30 @@ pub fn free_port() -> u16 {
     let candidate =
         || (11_000 + (std::process::id() % 40 * 500 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
     std::iter::repeat_with(candidate).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+/// Also looks in /usr/sbin, which Debian leaves off a user's `PATH`.
+pub fn system_command(program: &str) -> Command {
+    let mut path = env::var_os("PATH").unwrap_or_default();
+    path.push(":/usr/sbin");
+    let mut command = Command::new(program);
+    command.env("PATH", path);
+    command
+}
+
+/// Runs the test `name` again in a process of its own, started through `wrapper`, and fails if that run does.
+/// Returns true only in that process.
+pub fn runs_alone(name: &str, wrapper: &[&str]) -> bool {
+    const ALONE: &str = "CUPO_TEST_ALONE";
+    if env::var_os(ALONE).is_some() {
+        return true;
+    }
+    let mut command = system_command("env");
+    command.args(wrapper).arg(env::current_exe().unwrap()).args(["--include-ignored", "--exact", name]);
+    let run = command.env(ALONE, "1").output().unwrap();
+    let [report, errors] = [&run.stdout, &run.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(report.contains("ok. 1 passed"), "{report}{errors}");
+    false
 }
 
 /// Killed when dropped. Its output is shown if the test fails.

@@ -11,13 +11,13 @@ use cupo::store::valkey::{ValkeyOptions, ValkeyStore};
 use cupo::store::{Assignment, Class, Name, Record, Store};
 use futures_util::future::join_all;
 
-use crate::harness::{Client, Cluster, Cupo, InProcess, LONG_TIMEOUT, Valkey, eventually};
+use crate::harness::{Cluster, Cupo, InProcess, LONG_TIMEOUT, Valkey, eventually};
 
 pub const RULES: &str = "
 domain: d
 descriptors:
   - {key: fixed, rate_limit: {name: fixed, window: 36500d, requests_per_unit: 1000}}
-  - {key: sliding, rate_limit: {algorithm: sliding_window, unit: day, requests_per_unit: 1000}}
+  - {key: sliding, rate_limit: {algorithm: sliding_window, window: 36500d, requests_per_unit: 1000}}
   - {key: bucket, rate_limit: {algorithm: token_bucket, unit: day, requests_per_unit: 1, burst: 1000}}
   - {key: slots, rate_limit: {algorithm: concurrency, max_in_flight: 1000, lease: 1h}}
   - {key: credit, rate_limit: {algorithm: balance}}
@@ -27,10 +27,6 @@ descriptors:
 
 pub async fn replica(url: &str) -> Cupo {
     Cupo::start_with(RULES, &[&["--store", url, "--threads", "2"][..], &LONG_TIMEOUT].concat()).await
-}
-
-pub async fn remaining(client: &Client, descriptor: &str) -> u32 {
-    client.ask("d", &[&format!("{descriptor};cost=0")]).await.statuses[0].limit_remaining
 }
 
 /// Makes 1,440 calls, 48 at a time. Returns what the first limit had left after each admitted one, in order.
@@ -65,7 +61,7 @@ async fn one_server_is_exact() {
     replicas[0].run(&["balance", "add", "d", "credit=b", "2000"]).ok();
     assert_eq!(admitted_under_load(&replicas, &["fixed=b", "wide=b", "credit=b"]).await, Vec::from_iter(0..1000));
     let client = replicas[1].client().await;
-    assert_eq!([remaining(&client, "wide=b").await, remaining(&client, "credit=b").await], [999_000, 1000]);
+    assert_eq!([client.remaining("d", "wide=b").await, client.remaining("d", "credit=b").await], [999_000, 1000]);
 }
 
 #[tokio::test]
@@ -80,7 +76,7 @@ async fn a_cluster_is_exact_on_one_key_and_never_over_admits_on_several() {
         assert!((most - 48..=most).contains(&admitted), "{admitted} of {call:?}");
         // What was charged for a call that another slot refused has been put back.
         let left = async || {
-            let left = join_all(call.map(|descriptor| remaining(&client, descriptor))).await;
+            let left = join_all(call.map(|descriptor| client.remaining("d", descriptor))).await;
             (left == [most - admitted, 1_000_000 - admitted, 1000 - admitted]).then_some(())
         };
         eventually("only admitted calls were charged", left).await;
@@ -97,7 +93,7 @@ async fn a_cluster_is_exact_on_one_key_and_never_over_admits_on_several() {
 async fn plans_overrides_and_resets_reach_every_replica() {
     let server = Valkey::start().await;
     let (one, other) = (replica(&server.url()).await, replica(&server.url()).await);
-    let limit = async |replica: &Cupo| remaining(&replica.client().await, "few=a").await;
+    let limit = async |replica: &Cupo| replica.client().await.remaining("d", "few=a").await;
     for (command, expected) in [
         (&["plan", "set", "d", "few=a", "pro"][..], 50),
         (&["override", "set", "d", "few", "few=a", "--limit", "7"], 7),
@@ -113,7 +109,7 @@ async fn plans_overrides_and_resets_reach_every_replica() {
     let client = other.client().await;
     assert_eq!(client.repeat(5, "d", &["few=b"]).await, "OK*3 OVER*2");
     one.run(&["reset", "d", "few=b"]).ok();
-    eventually("the reset showed", async || (remaining(&client, "few=b").await == 3).then_some(())).await;
+    eventually("the reset showed", async || (client.remaining("d", "few=b").await == 3).then_some(())).await;
 }
 
 #[tokio::test]

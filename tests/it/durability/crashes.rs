@@ -23,7 +23,7 @@ const CALLERS: usize = 4;
 const MOST_LOST: Duration = Duration::from_millis(250);
 
 async fn used(client: &Client, descriptor: &str) -> usize {
-    (LIMIT - client.ask("d", &[&format!("{descriptor};cost=0")]).await.statuses[0].limit_remaining) as usize
+    (LIMIT - client.remaining("d", descriptor).await) as usize
 }
 
 /// Calls until the server is gone, and returns when each call was answered.

@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use cupo::net;
+use cupo::net::{self, Address, ClientIdentity};
 use cupo::proto::cupo::ListRequest;
 use cupo::proto::cupo::admin_client::AdminClient;
 use tonic::Code;
 
-use crate::harness::{Cupo, InProcess, Ran, get, http};
+use crate::harness::{Ca, Cupo, InProcess, Ran, get, http, runs_alone, text};
 
 const RULES: &str =
     "{domain: d, descriptors: [{key: a, rate_limit: {unit: day, requests_per_unit: 1, plans: {p: 3}}}]}";
@@ -19,7 +19,7 @@ async fn set_plan(server: &InProcess, headers: &[(&str, &str)]) -> u16 {
 }
 
 async fn has_plan(server: &InProcess) -> bool {
-    server.client().await.ask("d", &["a=1;cost=0"]).await.statuses[0].limit_remaining == 3
+    server.client().await.remaining("d", "a=1").await == 3
 }
 
 #[tokio::test]
@@ -101,4 +101,57 @@ async fn commands_send_the_token_from_a_file_as_an_editor_saves_it() {
     assert!(cupo.run(&["plan", "list", "--admin-token", "other"]).err.contains("token is wrong"));
     cupo.run(&["plan", "set", "d", "a=1", "p", "--admin-token-file", "token"]).ok();
     assert!(!cupo.program.output().contains("s3cret"));
+}
+
+/// Commands get in with the right certificate, and are told what is wrong with any other.
+async fn admits_only_its_own_clients(listener: &str) {
+    let (ca, stranger) = (Ca::new(), Ca::new());
+    let (server, trusted) = (ca.server_files(), ca.path());
+    let flags = [
+        ["--admin", listener],
+        ["--admin-tls-cert", text(&server.cert)],
+        ["--admin-tls-key", text(&server.key)],
+        ["--admin-tls-client-ca", text(&trusted)],
+        ["--admin-tls-client-name", "operator.test"],
+    ];
+    let cupo = Cupo::start_with(RULES, flags.as_flattened()).await;
+    let Address::Tcp { port, .. } = cupo.addresses.admin else { unreachable!() };
+    let address = format!("127.0.0.1:{port}");
+    let set_plan = |identity: Option<ClientIdentity>| {
+        let mut args = vec!["plan", "set", "d", "a=1", "p", "--admin", &address];
+        args.extend(["--tls-ca", text(&trusted), "--tls-server-name", "cupo.test"]);
+        args.extend(identity.iter().flat_map(|own| ["--tls-cert", text(&own.cert), "--tls-key", text(&own.key)]));
+        cupo.run(&args)
+    };
+    for (identity, cause) in [
+        (None, "needs a client certificate"),
+        (Some(stranger.issue("operator.test")), "refuses the client certificate"),
+        (Some(ca.issue("other.test")), "refuses the client certificate"),
+    ] {
+        let ran = set_plan(identity);
+        assert!(ran.code == 1 && ran.err.contains(cause), "{ran:?}");
+    }
+    let plain = cupo.run(&["plan", "set", "d", "a=1", "p", "--admin", &address]);
+    assert!(plain.code == 1 && plain.err.contains("--tls"), "{plain:?}");
+    assert_eq!(cupo.client().await.remaining("d", "a=1").await, 1);
+
+    set_plan(Some(ca.issue("operator.test"))).ok();
+    assert_eq!(cupo.client().await.remaining("d", "a=1").await, 3);
+    let log = cupo.program.output();
+    assert!(log.contains("with a certificate"), "{log}");
+}
+
+#[tokio::test]
+async fn commands_name_a_missing_or_refused_certificate() {
+    admits_only_its_own_clients("127.0.0.1:0").await;
+}
+
+/// It runs in a network namespace whose only interface is loopback, so that no other machine can reach the listener.
+#[tokio::test]
+#[ignore = "needs unshare and ip, on Linux"]
+async fn off_loopback_client_certificates_stand_in_for_the_token() {
+    let isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"];
+    if runs_alone("admin::access::off_loopback_client_certificates_stand_in_for_the_token", &isolated) {
+        admits_only_its_own_clients("0.0.0.0:0").await;
+    }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use cupo::net::{ClientTls, Event, Limits, Protocol, ServeOptions, ServerTls, TlsFiles, connect};
 
-use crate::harness::Ca;
-use crate::net_support::{PROTOCOLS, SHORT, Server, ask, assert_served, soon, until};
+use super::support::{PROTOCOLS, SHORT, Server, ask, assert_served, until};
+use crate::harness::{Ca, soon};
 
 fn serve(protocol: Protocol, files: TlsFiles) -> Server {
     let tls = Some(ServerTls::load(files).unwrap());

@@ -20,23 +20,14 @@ use tokio::sync::Semaphore;
 use tonic::Status;
 use tonic::transport::Channel;
 
-/// How long a test waits for something that should happen at once.
-const PATIENCE: Duration = Duration::from_secs(30);
+use crate::harness::{eventually, soon};
+
 /// A server timeout that a test means to reach.
 pub const SHORT: Duration = Duration::from_millis(200);
 pub const PROTOCOLS: [Protocol; 2] = [Protocol::Grpc, Protocol::Auto];
 
-pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("timed out")
-}
-
 pub async fn until(condition: impl Fn() -> bool) {
-    soon(async {
-        while !condition() {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-    })
-    .await;
+    eventually("the condition held", async || condition().then_some(())).await;
 }
 
 /// Refuses every call, with its domain as the body. The domain `wait` waits for a permit first, and `block` stalls

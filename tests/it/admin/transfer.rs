@@ -24,10 +24,6 @@ fn export(cupo: &Cupo) -> Vec<String> {
     lines
 }
 
-async fn remaining(cupo: &Cupo, descriptor: &str) -> u32 {
-    cupo.client().await.ask("d", &[&format!("{descriptor};cost=0")]).await.statuses[0].limit_remaining
-}
-
 /// Fills `from`, moves everything to `to`, and checks it there.
 async fn move_everything(from: &Cupo, to: &Cupo) {
     for line in [
@@ -48,7 +44,7 @@ async fn move_everything(from: &Cupo, to: &Cupo) {
         assert_eq!(export(to), lines);
     }
     for (descriptor, credit) in [("account=a", 18), ("team=eu-north", 7), ("ip=2001:db8::7", 8)] {
-        assert_eq!(remaining(to, descriptor).await, credit);
+        assert_eq!(to.client().await.remaining("d", descriptor).await, credit);
     }
 }
 
@@ -59,9 +55,9 @@ async fn an_export_moves_to_another_store_and_a_second_import_brings_no_credit_b
     to.restart(Signal::KILL).await;
     assert_eq!(to.client().await.repeat(1, "d", &["team=eu-west;cost=7"]).await, "OK");
     assert!(to.run(&["import", "backup"]).ok().contains("kept 1 balance"));
-    assert_eq!(remaining(&to, "team=eu-west").await, 0);
+    assert_eq!(to.client().await.remaining("d", "team=eu-west").await, 0);
     to.run(&["import", "backup", "--replace-credit"]).ok();
-    assert_eq!(remaining(&to, "team=eu-west").await, 7);
+    assert_eq!(to.client().await.remaining("d", "team=eu-west").await, 7);
 }
 
 #[tokio::test]

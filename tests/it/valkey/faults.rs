@@ -6,8 +6,8 @@ use cupo::proto::ratelimit::rate_limit_response::Code;
 use futures_util::future::join_all;
 use rustix::process::Signal;
 
+use super::replicas::{RULES, admitted_under_load, replica};
 use crate::harness::{Client, Cluster, Cupo, Valkey, eventually, request};
-use crate::valkey_replicas::{RULES, admitted_under_load, remaining, replica};
 
 const UNREACHABLE: &str = "the store is unreachable";
 
@@ -64,7 +64,7 @@ async fn each_policy_answers_while_the_server_is_paused() {
     })
     .await;
     replica.program.wait_for_line("reachable again").await;
-    assert_eq!(remaining(&client, "credit=a").await, 10);
+    assert_eq!(client.remaining("d", "credit=a").await, 10);
 }
 
 #[tokio::test]
@@ -84,7 +84,7 @@ async fn a_spend_that_timed_out_but_reached_the_server_is_reversed() {
         server.program.signal(Signal::CONT);
         replica.program.wait_for_line("reversed spends").await;
         until_exact(&client).await;
-        assert_eq!(remaining(&client, "credit=a").await, 8);
+        assert_eq!(client.remaining("d", "credit=a").await, 8);
     }
 }
 
@@ -101,7 +101,7 @@ async fn a_spend_that_never_reached_the_server_is_not_paid_back() {
     server.kill().await;
     server.resume().await;
     until_exact(&client).await;
-    assert_eq!(remaining(&client, "credit=a").await, 8);
+    assert_eq!(client.remaining("d", "credit=a").await, 8);
     assert!(!replica.program.output().contains("appendfsync"), "these settings deserve no warning");
 }
 
@@ -121,7 +121,7 @@ async fn replicas_agree_after_the_server_lost_everything_also_one_that_started_m
         server.resume().await;
         until_exact(&client).await;
         until_exact(&new_client).await;
-        eventually("the plan was gone", async || (remaining(&client, "few=a").await == 3).then_some(())).await;
+        eventually("the plan was gone", async || (client.remaining("d", "few=a").await == 3).then_some(())).await;
         assert_eq!(client.repeat(2, "d", &["few=a"]).await, "OK*2");
         assert_eq!(new_client.repeat(2, "d", &["few=a"]).await, "OK OVER");
     })

@@ -1,17 +1,17 @@
 //! Clients that are impatient, slow, greedy or gone.
 
 use std::fs::File;
-use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;
 
 use cupo::net::{Event, Limits, MAX_MESSAGE_BYTES, Protocol};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::AsyncWriteExt;
 
-use crate::net_support::{
+use super::support::{
     DATA, END_HEADERS, HEADERS, Outcome, PROTOCOLS, RawClient, SHORT, Server, ask, assert_served, prefix,
     read_until_closed, until,
 };
+use crate::harness::runs_alone;
 
 #[tokio::test]
 async fn a_storm_of_resets_leaves_the_connection_open() {
@@ -217,12 +217,8 @@ async fn connections_beyond_the_limit_are_closed() {
 /// The limit is the whole process's, so the test runs itself again in a process of its own.
 #[tokio::test]
 async fn running_out_of_file_descriptors_only_delays_new_connections() {
-    const ALONE: &str = "CUPO_TEST_ALONE";
-    if std::env::var_os(ALONE).is_none() {
-        let name = "net_limits::running_out_of_file_descriptors_only_delays_new_connections";
-        let run = Command::new(std::env::current_exe().unwrap()).args(["--exact", name]).env(ALONE, "1").output();
-        let report = String::from_utf8(run.unwrap().stdout).unwrap();
-        return assert!(report.contains("ok. 1 passed"), "{report}");
+    if !runs_alone("net::limits::running_out_of_file_descriptors_only_delays_new_connections", &[]) {
+        return;
     }
     setrlimit(Resource::Nofile, Rlimit { current: Some(64), maximum: Some(128) }).unwrap();
     let server = Server::start(Protocol::Auto);

@@ -13,7 +13,8 @@ use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 
-use crate::net_support::{Outcome, PROTOCOLS, RawClient, SHORT, Server, ask, assert_served, soon, until};
+use super::support::{Outcome, PROTOCOLS, RawClient, SHORT, Server, ask, assert_served, until};
+use crate::harness::soon;
 
 #[tokio::test]
 async fn invalid_utf8_decodes_although_the_schema_says_string() {

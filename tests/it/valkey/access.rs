@@ -1,16 +1,15 @@
 //! Logging in to the server: ACL users, password files, TLS and Unix sockets.
 
 use std::fs;
-use std::path::Path;
 
-use crate::harness::{Ca, Cluster, Cupo, LONG_TIMEOUT, Ran, Valkey, eventually, free_port, repo_file, request};
+use crate::harness::{Ca, Cluster, Cupo, LONG_TIMEOUT, Ran, Valkey, eventually, free_port, repo_file, request, text};
 
 /// Calls fail unless the server answered them.
 const RULES: &str = "
 domain: d
 on_store_failure: error
 descriptors:
-  - {key: k, rate_limit: {name: k, unit: year, requests_per_unit: 1000}}
+  - {key: k, rate_limit: {name: k, window: 36500d, requests_per_unit: 1000}}
   - {key: credit, rate_limit: {algorithm: balance}}
 ";
 
@@ -20,10 +19,6 @@ async fn start(flags: &[&str]) -> Cupo {
 
 async fn counts(cupo: &Cupo) -> bool {
     cupo.client().await.send(request("d", &["k=a"])).await.is_ok()
-}
-
-fn text(path: &Path) -> &str {
-    path.to_str().unwrap()
 }
 
 /// The user that the manual tells operators to make.

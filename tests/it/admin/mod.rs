@@ -1,0 +1,6 @@
+//! The admin service and its commands.
+
+mod access;
+mod commands;
+mod credit;
+mod transfer;

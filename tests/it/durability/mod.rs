@@ -1,0 +1,4 @@
+//! What the data folder keeps.
+
+mod crashes;
+mod format;
