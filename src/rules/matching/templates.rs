@@ -58,7 +58,9 @@ impl Templates {
 
     fn search<'p>(&self, mut segments: impl Iterator<Item = &'p [u8]> + Clone, methods: &[&[u8]]) -> Option<&str> {
         let Some(segment) = segments.next() else {
-            return methods.iter().find_map(|method| self.ends.get(*method)).map(String::as_str);
+            // Byte by byte, because `memcmp` takes 150 ns over an empty box on some processors.
+            let end = |method: &&[u8]| self.ends.iter().find(|(known, _)| known.iter().eq(*method));
+            return methods.iter().find_map(end).map(|(_, template)| template.as_str());
         };
         let by_literal = self.literals.get(segment).and_then(|next| next.search(segments.clone(), methods));
         by_literal.or_else(|| self.parameter.as_ref()?.search(segments, methods))
