@@ -31,7 +31,7 @@ pub fn tables(report: &mut Report, rig: &Rig) {
     report.rows(names, || ten_million(rig));
 
     for (count, block_bits) in [(10, 14), (100_000, 6)] {
-        report.row(&format!("{} rules for exact values", grouped(count)), || {
+        report.row(&format!("{} rules for exact values, each with one nested", grouped(count)), || {
             measure(&rules::exact_values(count), across_rules(count))
         });
         report.row(&format!("{} rules for CIDR blocks", grouped(count)), || {

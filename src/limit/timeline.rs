@@ -32,6 +32,10 @@ fn grain(meter: &Meter) -> Millis {
 }
 
 impl Timeline {
+    pub fn last_lapse(&self) -> Millis {
+        self.parts.back().map_or(0, |part| part.lapses)
+    }
+
     /// Returns how much was taken.
     fn take_from(&mut self, position: usize, most: u64) -> u64 {
         let Some(part) = self.parts.get_mut(position) else { return 0 };
@@ -89,7 +93,7 @@ impl Counting for Timeline {
 
     fn charge(&mut self, meter: &Meter, now: Millis, cost: u64, holder: Holder) -> Charge {
         let holder = holder.filter(|_| meter.algorithm.is_concurrency());
-        let lapses = (now + meter.length()).max(self.parts.back().map_or(0, |last| last.lapses));
+        let lapses = (now + meter.length()).max(self.last_lapse());
         match self.parts.back_mut() {
             _ if cost == 0 => {}
             Some(last) if last.holder.or(holder).is_none() && last.lapses >= lapses - lapses % grain(meter) => {
@@ -144,6 +148,6 @@ impl Counting for Timeline {
     }
 
     fn expires(&self, _: &Meter) -> Millis {
-        self.parts.back().map_or(0, |part| part.lapses)
+        self.last_lapse()
     }
 }

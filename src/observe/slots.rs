@@ -114,6 +114,11 @@ impl Slots {
     /// Without `create`, a name that has no slot yet is left without.
     #[cold]
     fn assign(&self, cell: &AtomicU32, create: bool, owner: &dyn Fn() -> Owner) -> u32 {
+        // Among very many rules, most first calls end here without naming their limit.
+        if create && self.0.lock().by_name.len() >= MOST_SLOTS {
+            cell.store(SHARED, Relaxed);
+            return SHARED;
+        }
         let owner = owner();
         let registry = &mut *self.0.lock();
         let slot = match registry.by_name.get(&owner.name) {

@@ -122,7 +122,7 @@ impl Compiler<'_> {
             (Selector::Exact | Selector::AnyValue, true) => return Err(located(Cause::NothingToShare)),
         };
         let path = label::of_node(parent_path, &spec.key, &value);
-        let limits = self.limits(spec.limits, &path)?;
+        let limits = self.limits(spec.limits, &path)?.into_iter().collect();
         let children = (!spec.descriptors.is_empty()).then(|| self.level(spec.descriptors, &path)).transpose()?;
         let node = Node {
             key: spec.key,

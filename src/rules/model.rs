@@ -148,7 +148,8 @@ pub struct Node {
     /// Empty for a key-only rule. Addresses, blocks and route templates are in canonical form.
     pub value: String,
     pub counted_by: CountedBy,
-    pub limits: Vec<Limit>,
+    /// A single limit lies in the node itself, which spares a cache miss among many rules.
+    pub limits: SmallVec<[Limit; 1]>,
     pub exempt: bool,
     pub shadow_mode: bool,
     pub quota_mode: bool,
@@ -160,6 +161,19 @@ pub struct Node {
 }
 
 impl Node {
+    /// Reads a little of every part that a call will need, so that the cache misses overlap.
+    pub(super) fn prefetch(&self) {
+        std::hint::black_box((self.exempt, self.counted_by));
+        for Limit { name, algorithm, amount, replaces, notify, idempotent, .. } in &self.limits {
+            let present = (name.is_some(), algorithm.is_some(), notify.is_some());
+            std::hint::black_box((present, *amount, replaces.len(), *idempotent));
+        }
+        if let Some((level, [only])) = self.children.as_ref().map(|level| (level, &level.nodes[..])) {
+            std::hint::black_box(level.keys().next().map(str::len));
+            only.prefetch();
+        }
+    }
+
     /// The rules nested directly under this one, in written order.
     pub fn children(&self) -> &[Node] {
         self.children.as_ref().map_or(&[], |level| &level.nodes)

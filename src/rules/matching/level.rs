@@ -29,6 +29,9 @@ type Position = u32;
 /// Of the patterns with the same literal ends, how many a check for hidden rules tries. It keeps that check linear.
 const PATTERNS_COMPARED: usize = 64;
 
+/// About as many nodes as stay in the processor's cache.
+const CACHED_NODES: usize = 1000;
+
 #[derive(Debug)]
 pub struct Level {
     pub nodes: Vec<Node>,
@@ -114,7 +117,11 @@ impl Level {
         let position = closest
             .or_else(|| has_wildcards.then(|| self.first_wildcard(choices, key, &reading.value, usize::MAX))?)
             .or_else(|| choices?.any_value)?;
-        Some(&self.nodes[position as usize])
+        let node = &self.nodes[position as usize];
+        if self.nodes.len() > CACHED_NODES {
+            node.prefetch();
+        }
+        Some(node)
     }
 
     /// The first wildcard that matches everything `node` does, which may be `node` itself. Read as plain text, a

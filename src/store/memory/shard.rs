@@ -4,6 +4,7 @@ use super::assigned::{Assigned, Terms};
 use super::shapes::{Shape, Shapes};
 use super::slots::{Slots, Visit};
 use crate::clock::{Millis, NEVER, SECOND};
+use crate::limit::Usage;
 use crate::store::{Class, Key, Record, Stored};
 
 /// One search for room frees up to this fraction of a class, so that its cost is spread over many new keys.
@@ -97,9 +98,17 @@ impl Shard {
         with_slots!(self, key.class(), |mut; slots| slots.remove(key));
     }
 
-    /// Brings fixed windows into the cache. In so short a loop the misses overlap; later they would come one by one.
+    /// Brings counters into the cache. In so short a loop the misses overlap; later they would come one by one.
     pub fn prefetch(&self, keys: impl Iterator<Item = Key>) {
-        std::hint::black_box(keys.filter(|key| self.windows.get(*key).is_some()).count());
+        let far_end = |record: &Record| match record {
+            Record::Usage(Usage::Timeline(timeline)) => timeline.last_lapse(),
+            _ => 0,
+        };
+        let touch = |key: Key| match key.class() {
+            Class::Counter => self.view(key, 0, far_end),
+            _ => self.windows.get(key).map(|slot| slot.expires()),
+        };
+        std::hint::black_box(keys.filter_map(touch).max());
     }
 
     pub fn drain_unsaved(&mut self, visit: &mut dyn Visit) {

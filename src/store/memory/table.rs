@@ -15,7 +15,7 @@ use crate::store::{Cell, Cells, Class, Key, Page, Record, StoreError, Stored, Tr
 
 const MOST_ASSIGNMENTS: usize = 5_000_000;
 /// More would make each pause shorter, but their locks would no longer stay in the processor's cache.
-const MOST_SHARDS: usize = 256;
+const MOST_SHARDS: usize = 512;
 /// A shard fills by chance a little before the table does. At this size the difference is a few percent.
 const SMALLEST_SHARD: usize = 4096;
 
