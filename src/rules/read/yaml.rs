@@ -88,10 +88,13 @@ impl Tree {
     }
 }
 
-/// Text pasted from a web page can hold these. They look like spaces, and the parser stumbles on that line or the next.
+/// Text pasted from a web page can hold these. They look like spaces, and the parser stumbles on that line or the next
+/// that is not a comment.
 fn no_break_space_hint(source: &str, error_line: usize) -> Option<String> {
-    let mut nearby = (1..).zip(source.lines()).take(error_line).skip(error_line.saturating_sub(2));
-    let (line, _) = nearby.find(|(_, text)| text.contains('\u{A0}'))?;
+    let has_content = |(_, text): &(usize, &str)| text.trim_ascii_start().chars().next().is_some_and(|it| it != '#');
+    let lines = (1..).zip(source.lines()).take(error_line).filter(has_content);
+    let last_two = lines.fold([None, None], |[_, last], line| [last, Some(line)]);
+    let (line, _) = last_two.into_iter().flatten().find(|(_, text)| text.contains('\u{A0}'))?;
     Some(format!("; line {line} has a no-break space (U+00A0), which YAML does not read as a space"))
 }
 

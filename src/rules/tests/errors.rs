@@ -116,7 +116,7 @@ fn block_style_mistakes_give_their_own_line() {
 
 #[test]
 fn a_pasted_no_break_space_is_named() {
-    for body in ["charge:\u{A0}auto\nheaders: none", "descriptors:\n\u{A0}\u{A0}- key: a"] {
+    for body in ["charge:\u{A0}auto\n\n# a note\nheaders: none", "descriptors:\n\u{A0}\u{A0}- key: a"] {
         assert!(error(body).contains("no-break space"), "{}", error(body));
     }
 }
