@@ -110,8 +110,9 @@ pub fn read(
     match first_unsound {
         Ok(None) => Ok(fs::metadata(path.join(LOG))?.len()),
         Ok(Some(number)) => Err(damaged(format!("is cut short or altered at value {number}, or a volume is missing"))),
-        // The system refused something, such as room for the copy. That says nothing about the data.
-        Err(error) if error.raw_os_error().is_some() => Err(error.into()),
+        // The system refused something, such as room for the copy. That says nothing about the data. A missing
+        // file does: a flipped bit can send sled after a blob file, and a sound volume has none.
+        Err(error) if error.raw_os_error().is_some() && error.kind() != io::ErrorKind::NotFound => Err(error.into()),
         Err(error) => Err(damaged(format!("cannot be read ({error})"))),
     }
 }
