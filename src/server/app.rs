@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::sync::Semaphore;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -17,6 +17,12 @@ use crate::store::Store;
 
 /// `ratelimit` is the name that the reference answers to.
 const HEALTH_NAMES: [&str; 4] = ["", "ratelimit", rate_limit_service_server::SERVICE_NAME, holds_server::SERVICE_NAME];
+
+/// A call's `request_id`, from HTTP headers or gRPC metadata.
+pub(super) fn request_id(headers: &HeaderMap) -> Option<&[u8]> {
+    static NAME: HeaderName = HeaderName::from_static("x-request-id");
+    headers.get(&NAME).map(HeaderValue::as_bytes)
+}
 
 pub(super) struct App {
     pub engine: Engine,

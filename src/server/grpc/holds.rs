@@ -5,13 +5,12 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use tonic::{Code, Request, Response, Status};
 
-use super::rate_limit::request_id;
 use crate::decision::{Call, HoldError};
 use crate::observe::Method;
 use crate::proto::cupo::holds_server::Holds;
 use crate::proto::cupo::settle_response::Settlement;
 use crate::proto::cupo::{ReserveRequest, ReserveResponse, SettleRequest, SettleResponse};
-use crate::server::app::App;
+use crate::server::app::{App, request_id};
 use crate::server::wire;
 use crate::store::Secret;
 
@@ -40,8 +39,10 @@ impl Holds for HoldsService {
         for descriptor in descriptors.iter_mut().filter(|_| message.cost > 0) {
             descriptor.cost.get_or_insert(message.cost);
         }
-        let call =
-            Call { request_id: request_id(request.metadata()), ..Call::new(message.domain.as_bytes(), &descriptors) };
+        let call = Call {
+            request_id: request_id(request.metadata().as_ref()),
+            ..Call::new(message.domain.as_bytes(), &descriptors)
+        };
         let id = match message.hold_id.as_str() {
             // Whoever guesses an id can draw on its hold.
             "" => format!("{:032x}", u128::from_be_bytes(Secret::generate().0)),

@@ -6,13 +6,12 @@
 use bytes::{Buf, BufMut};
 use smallvec::SmallVec;
 use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
-use tonic::metadata::MetadataMap;
 use tonic::server::{Grpc, UnaryService};
 use tonic::{Request, Response, Status};
 
 use crate::decision::Call;
 use crate::net::Body;
-use crate::server::app::App;
+use crate::server::app::{App, request_id};
 use crate::server::wire::{self, ParsedRequest};
 
 pub(super) const PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
@@ -26,15 +25,10 @@ async fn should_rate_limit(app: &App, request: Request<Vec<u8>>) -> Result<Respo
     message.read(request.get_ref()).map_err(|error| Status::internal(error.to_string()))?;
     let rules = app.engine.rules();
     let descriptors: SmallVec<[_; 2]> = message.descriptors().collect();
-    let request_id = request_id(request.metadata());
+    let request_id = request_id(request.metadata().as_ref());
     let call = Call { domain: message.domain, descriptors: &descriptors, hits: message.hits, request_id };
     let decision = app.decide(&rules, call, request.metadata().as_ref()).await.map_err(wire::call_status)?;
     Ok(Response::new(wire::encode(&decision)))
-}
-
-pub(super) fn request_id(metadata: &MetadataMap) -> Option<&[u8]> {
-    static NAME: http::HeaderName = http::HeaderName::from_static("x-request-id");
-    metadata.as_ref().get(&NAME).map(http::HeaderValue::as_bytes)
 }
 
 struct Method<F>(F);

@@ -11,11 +11,11 @@ use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
 use self::forwarded::{Contradiction, Forwarded};
-use super::{Reply, X_REQUEST_ID, call_failure, text};
+use super::{Reply, call_failure, text};
 use crate::decision::{Call, Decision, Descriptor};
 use crate::descriptor::Printable;
 use crate::net::Peer;
-use crate::server::app::App;
+use crate::server::app::{App, request_id};
 
 pub(super) const PREFIX: &str = "/check/";
 
@@ -45,7 +45,7 @@ pub(super) async fn answer(app: &App, head: Parts, peer: &Peer) -> Reply {
         return Reply::default();
     }
     let descriptors: SmallVec<[_; 4]> = built.iter().map(Descriptor::new).collect();
-    let request_id = head.headers.get(&X_REQUEST_ID).map(HeaderValue::as_bytes);
+    let request_id = request_id(&head.headers);
     match app.decide(&rules, Call { request_id, ..Call::new(&name, &descriptors) }, &head.headers).await {
         Ok(decision) => verdict(&decision, deny_status),
         Err(error) => call_failure(&error),

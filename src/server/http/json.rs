@@ -10,11 +10,11 @@ mod tests;
 use http::{Request, StatusCode};
 use smallvec::SmallVec;
 
-use super::{Reply, X_REQUEST_ID, call_failure, text};
+use super::{Reply, call_failure, text};
 use crate::decision::Call;
 use crate::descriptor::Printable;
 use crate::net::Body;
-use crate::server::app::App;
+use crate::server::app::{App, request_id};
 
 /// An error quotes the input, which may be megabytes long.
 const LONGEST_ERROR_BYTES: usize = 1024;
@@ -35,7 +35,7 @@ pub(super) async fn answer(app: &App, request: Request<Body>) -> Reply {
     };
     let entries: SmallVec<[_; 4]> = message.entries().collect();
     let descriptors: SmallVec<[_; 2]> = message.descriptors(&entries).collect();
-    let request_id = head.headers.get(&X_REQUEST_ID).map(http::HeaderValue::as_bytes);
+    let request_id = request_id(&head.headers);
     let call = Call { hits: message.hits(), request_id, ..Call::new(message.domain(), &descriptors) };
     match app.decide(&app.engine.rules(), call, &head.headers).await {
         Ok(decision) => {

@@ -8,14 +8,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 
 use super::app::App;
 use crate::decision::CallError;
 use crate::net::{Body, Handler, Peer};
-
-static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 pub(super) type Reply = Response<Full<Bytes>>;
 

@@ -1,7 +1,7 @@
 //! Between Envoy's messages and the decision path.
 //!
-//! `ShouldRateLimit` reads and writes protobuf directly, which spares each call a dozen allocations. Other interfaces
-//! go through the generated types.
+//! `ShouldRateLimit` reads and writes protobuf directly, which spares each call a dozen allocations. `Holds` goes
+//! through the generated types.
 
 mod reply;
 mod request;
