@@ -29,8 +29,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::memory::{Sweeper, TableOptions};
 use super::{Health, Progress, Secret, Store, StoreError, Table, Transaction};
 
-const RETURNED_AT_ONCE_KIB: std::ffi::c_long = 1024;
-
 pub struct LocalStore {
     table: Arc<Table>,
     ledger: Arc<Ledger>,
@@ -48,8 +46,6 @@ impl LocalStore {
     /// Locks the folder, which is made if need be, and loads it. It blocks. After an error the folder is as it was.
     pub fn open(dir: &Path, options: TableOptions) -> Result<Self, OpenError> {
         survive_file_size_limit();
-        // Each volume takes and frees blocks of several MiB. By default the allocator keeps some 20 MB of them.
-        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, RETURNED_AT_ONCE_KIB);
         let (store, saver) = Self::load(dir, options)?;
         let saver = thread::Builder::new().name("cupo-save".into()).spawn(|| saver.run());
         let saver = saver.expect("a thread can be started");
