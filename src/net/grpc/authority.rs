@@ -82,6 +82,10 @@ fn find_authority(payload: &mut [u8], flags: u8) -> Option<Literal<'_>> {
     let start = usize::from(flags & PADDED != 0) + if flags & PRIORITY == 0 { 0 } else { 5 };
     let end = payload.len().checked_sub(padding)?;
     let mut block = payload.get_mut(start..end)?;
+    // After its first call, a client mostly sends fields that are one-byte indexes.
+    if block.iter().all(|byte| *byte >= 0x80) {
+        return None;
+    }
     loop {
         // The leading bits give a field's kind (RFC 7541, section 6).
         let (prefix_bits, has_value) = match *block.first()? {

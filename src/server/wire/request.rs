@@ -42,6 +42,19 @@ enum Field<'a> {
 
 #[inline(always)]
 fn next_field<'a>(message: &mut &'a [u8]) -> Result<(u32, Field<'a>), Malformed> {
+    // Nearly every field is a short text or message, whose key and length take a byte each.
+    if let [key @ 8..0x80, length @ ..0x80, rest @ ..] = *message
+        && key & 7 == WireType::LengthDelimited as u8
+        && let Some((bytes, rest)) = rest.split_at_checked(usize::from(*length))
+    {
+        *message = rest;
+        return Ok((u32::from(key >> 3), Field::Bytes(bytes)));
+    }
+    any_field(message)
+}
+
+#[inline(never)]
+fn any_field<'a>(message: &mut &'a [u8]) -> Result<(u32, Field<'a>), Malformed> {
     let (number, wire_type) = decode_key(message)?;
     let field = match wire_type {
         WireType::Varint => Field::Number(decode_varint(message)?),
