@@ -1,5 +1,6 @@
 //! Holds the rules and the store, and sees a call through, also when the store fails.
 
+use std::future::Ready;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
@@ -69,8 +70,22 @@ impl Engine {
     /// It is ready at once unless it spends a balance or the store is remote. The decision is boxed because each
     /// `await` on its way out would copy it.
     pub async fn decide<'a>(&'a self, rules: &'a RuleSet, call: Call<'a>) -> Result<Box<Decision<'a>>, CallError> {
+        self.decide_after(rules, call, None::<Ready<()>>).await
+    }
+
+    /// The same, but it awaits `other_work` while the call's counters are on their way into the processor's cache.
+    pub async fn decide_after<'a>(
+        &'a self,
+        rules: &'a RuleSet,
+        call: Call<'a>,
+        other_work: Option<impl Future<Output = ()>>,
+    ) -> Result<Box<Decision<'a>>, CallError> {
         let mut decision = Box::new(Decision::new(call, domain_in(rules, call.domain)?, &self.options));
         self.plan(&mut decision, false)?;
+        if let Some(other_work) = other_work {
+            self.store.table().prefetch(&decision.judge);
+            other_work.await;
+        }
         while !decision.judge.checks.is_empty() {
             if let Err(error) = self.store().transact(&mut decision.judge).await {
                 self.decide_without_store(&mut decision, error)?;

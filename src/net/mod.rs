@@ -22,6 +22,7 @@ pub use address::{Address, AddressError};
 pub use body::{Body, BodyError, MAX_MESSAGE_BYTES};
 pub use client::{ConnectError, connect, root_cause};
 pub use counters::{Counters, Event};
+pub use grpc::StepAside;
 pub use handler::{Handler, Peer, call_service};
 pub use listener::{BindError, Listener};
 pub use options::{Limits, Protocol, ServeOptions};

@@ -9,6 +9,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use crate::decision::{Call, CallError, Decision, Engine};
+use crate::net::StepAside;
 use crate::observe::{Method, Observer};
 use crate::proto::cupo::holds_server;
 use crate::proto::ratelimit::rate_limit_service_server;
@@ -45,9 +46,10 @@ impl App {
         rules: &'a RuleSet,
         call: Call<'a>,
         headers: &HeaderMap,
+        step_aside: Option<StepAside>,
     ) -> Result<Box<Decision<'a>>, CallError> {
         let started = self.observer.start(Method::ShouldRateLimit, headers);
-        let result = self.engine.decide(rules, call).await;
+        let result = self.engine.decide_after(rules, call, step_aside).await;
         self.observer.record(started, &call, result.as_deref());
         result
     }

@@ -19,16 +19,47 @@ use crate::net::session::Session;
 
 /// Deadlines are not even read until a call has queued this long.
 const SHORTEST_QUEUE_TO_SHED: Duration = Duration::from_millis(1);
+/// So a few calls may still run after their deadline, which costs less than reading the clock for each.
+const CALLS_PER_CLOCK_READING: usize = 8;
 
 pub(super) type Arrival = (Request<RecvStream>, SendResponse<Bytes>);
 
-/// Holds a handler's future. It is reused for as long as calls finish at their first poll.
+/// Awaited by a handler on a gRPC listener, it lets the connection finish the call before and begin the call after.
+/// That takes about a microsecond, and no trip through the scheduler.
+#[derive(Default)]
+pub struct StepAside {
+    done: bool,
+}
+
+impl Future for StepAside {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if std::mem::replace(&mut self.done, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+/// Holds a handler's future. It is reused for as long as calls finish by their second poll.
 type Slot<F> = Pin<Box<Option<F>>>;
 
 pub(super) struct Starter<'a, S, F> {
     session: &'a Session,
     handle: S,
+    /// At most two.
+    free_slots: Vec<Slot<F>>,
+}
+
+/// A call whose handler is in its slot.
+struct Begun<F> {
     slot: Slot<F>,
+    respond: SendResponse<Bytes>,
+    /// Bytes held for the request.
+    held: usize,
+    awaiting: Awaiting,
 }
 
 impl<'a, S, F, B> Starter<'a, S, F>
@@ -38,18 +69,36 @@ where
     B: http_body::Body<Data = Bytes> + Unpin,
 {
     pub fn new(session: &'a Session, handle: S) -> Self {
-        Self { session, handle, slot: Box::pin(None) }
+        Self { session, handle, free_slots: Vec::new() }
     }
 
-    /// Runs a call as far as it goes without waiting, and returns what is left. The caller must poll that promptly,
-    /// since nothing wakes it yet.
-    pub fn start(&mut self, (request, mut respond): Arrival, read_at: Instant) -> Option<Waiting<F, B>> {
+    /// Runs calls as far as they go without waiting, and gives what is left of each to `wait`. The caller must poll
+    /// those promptly, since nothing wakes them yet.
+    pub fn run(
+        &mut self,
+        arrivals: impl Iterator<Item = Arrival>,
+        read_at: Instant,
+        mut wait: impl FnMut(Waiting<F, B>),
+    ) {
+        let mut previous = None;
+        let mut queued = Duration::ZERO;
+        for (position, arrival) in (1_usize..).zip(arrivals) {
+            if position.is_multiple_of(CALLS_PER_CLOCK_READING) {
+                queued = read_at.elapsed();
+            }
+            let current = self.begin(arrival, queued).and_then(|call| self.advance(call, &mut wait));
+            self.resume(std::mem::replace(&mut previous, current), &mut wait);
+        }
+        self.resume(previous, &mut wait);
+    }
+
+    /// `None` if the call is shed.
+    fn begin(&mut self, (request, mut respond): Arrival, queued: Duration) -> Option<Begun<F>> {
         let cx = &mut Context::from_waker(Waker::noop());
         if respond.poll_reset(cx).is_ready() {
             self.session.counters.count(Event::CallShed);
             return None;
         }
-        let queued = read_at.elapsed();
         if queued >= SHORTEST_QUEUE_TO_SHED && grpc_timeout(request.headers()).is_some_and(|limit| queued >= limit) {
             self.session.counters.count(Event::CallShed);
             refuse(respond, Status::deadline_exceeded("the deadline passed before the call could start"));
@@ -66,25 +115,32 @@ where
             Poll::Ready(Some(Ok(first))) => self.session.body(Source::H2 { first: Some(first), stream }, 0),
             _ => self.session.body(Source::H2 { first: None, stream }, 0),
         });
-        self.slot.set(Some((self.handle)(request)));
-        let stage = match poll_slot(&mut self.slot, cx) {
-            Poll::Ready(response) => {
-                let mut reply = Reply::begin(&mut respond, response)?;
-                if reply.poll_send(cx, self.session.limits.body_timeout).is_ready() {
-                    return None;
-                }
-                Stage::Replying(reply)
-            }
-            Poll::Pending => Stage::Handling(std::mem::replace(&mut self.slot, Box::pin(None)), respond),
-        };
-        let reservation = self.session.account.reservation();
-        Some(Waiting {
-            stage: Some(stage),
-            held,
-            awaiting,
-            reservation,
-            stall_timeout: self.session.limits.body_timeout,
-        })
+        let mut slot = self.free_slots.pop().unwrap_or_else(|| Box::pin(None));
+        slot.set(Some((self.handle)(request)));
+        Some(Begun { slot, respond, held, awaiting })
+    }
+
+    /// Polls the handler once, and returns the call unless that finished it.
+    fn advance(&mut self, mut call: Begun<F>, wait: &mut impl FnMut(Waiting<F, B>)) -> Option<Begun<F>> {
+        let cx = &mut Context::from_waker(Waker::noop());
+        let Poll::Ready(response) = poll_slot(&mut call.slot, cx) else { return Some(call) };
+        self.free_slots.push(call.slot);
+        let mut reply = Reply::begin(&mut call.respond, response)?;
+        if reply.poll_send(cx, self.session.limits.body_timeout).is_pending() {
+            wait(self.waiting(Stage::Replying(reply), call.held, call.awaiting));
+        }
+        None
+    }
+
+    fn resume(&mut self, call: Option<Begun<F>>, wait: &mut impl FnMut(Waiting<F, B>)) {
+        if let Some(Begun { slot, respond, held, awaiting }) = call.and_then(|call| self.advance(call, wait)) {
+            wait(self.waiting(Stage::Handling(slot, respond), held, awaiting));
+        }
+    }
+
+    fn waiting(&self, stage: Stage<F, B>, held: usize, awaiting: Awaiting) -> Waiting<F, B> {
+        let (reservation, stall_timeout) = (self.session.account.reservation(), self.session.limits.body_timeout);
+        Waiting { stage: Some(stage), held, awaiting, reservation, stall_timeout }
     }
 }
 

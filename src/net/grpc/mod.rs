@@ -1,7 +1,7 @@
 //! gRPC directly on an `h2` connection.
 //!
 //! The connection's task works in turns: it reads what has arrived, runs every call, and writes the replies together.
-//! A call that cannot finish at once is set aside and polled in later turns.
+//! Each call overlaps the next (see [`StepAside`]). One that must wait longer is polled in later turns.
 
 mod authority;
 mod call;
@@ -18,6 +18,7 @@ use h2::server::{Builder, Connection};
 use h2::{Ping, PingPong};
 use tokio::time::{Instant, sleep, timeout};
 
+pub use self::call::StepAside;
 use self::call::{Arrival, Starter, Waiting};
 use self::intake::{Intake, TURN_BYTES, Valve};
 use super::options::{MAX_HEADER_BYTES, MAX_STREAMS, WINDOW_BYTES};
@@ -102,11 +103,7 @@ where
         }
         while !(self.arrivals.is_empty() && self.waiting.is_empty()) {
             let read_at = Instant::now();
-            for arrival in self.arrivals.drain(..) {
-                if let Some(call) = self.starter.start(arrival, read_at) {
-                    self.waiting.push(call);
-                }
-            }
+            self.starter.run(self.arrivals.drain(..), read_at, |call| self.waiting.push(call));
             while let Poll::Ready(Some(())) = self.waiting.poll_next_unpin(cx) {}
             if let Poll::Ready(outcome) = self.exchange(cx) {
                 return Poll::Ready(outcome);

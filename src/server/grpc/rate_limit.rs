@@ -10,7 +10,7 @@ use tonic::server::{Grpc, UnaryService};
 use tonic::{Request, Response, Status};
 
 use crate::decision::Call;
-use crate::net::Body;
+use crate::net::{Body, StepAside};
 use crate::server::app::{App, request_id};
 use crate::server::wire::{self, ParsedRequest};
 
@@ -25,9 +25,10 @@ async fn should_rate_limit(app: &App, request: Request<Vec<u8>>) -> Result<Respo
     message.read(request.get_ref()).map_err(|error| Status::internal(error.to_string()))?;
     let rules = app.engine.rules();
     let descriptors: SmallVec<[_; 2]> = message.descriptors().collect();
-    let request_id = request_id(request.metadata().as_ref());
+    let headers = request.metadata().as_ref();
+    let request_id = request_id(headers);
     let call = Call { domain: message.domain, descriptors: &descriptors, hits: message.hits, request_id };
-    let decision = app.decide(&rules, call, request.metadata().as_ref()).await.map_err(wire::call_status)?;
+    let decision = app.decide(&rules, call, headers, Some(StepAside::default())).await.map_err(wire::call_status)?;
     Ok(Response::new(wire::encode(&decision)))
 }
 
@@ -88,8 +89,8 @@ impl Decoder for Verbatim {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Vec<u8>>, Status> {
-        let mut message = vec![0; buffer.remaining()];
-        buffer.copy_to_slice(&mut message);
+        let mut message = Vec::with_capacity(buffer.remaining());
+        message.put(buffer);
         Ok(Some(message))
     }
 

@@ -46,7 +46,7 @@ pub(super) async fn answer(app: &App, head: Parts, peer: &Peer) -> Reply {
     }
     let descriptors: SmallVec<[_; 4]> = built.iter().map(Descriptor::new).collect();
     let request_id = request_id(&head.headers);
-    match app.decide(&rules, Call { request_id, ..Call::new(&name, &descriptors) }, &head.headers).await {
+    match app.decide(&rules, Call { request_id, ..Call::new(&name, &descriptors) }, &head.headers, None).await {
         Ok(decision) => verdict(&decision, deny_status),
         Err(error) => call_failure(&error),
     }

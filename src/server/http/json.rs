@@ -37,7 +37,7 @@ pub(super) async fn answer(app: &App, request: Request<Body>) -> Reply {
     let descriptors: SmallVec<[_; 2]> = message.descriptors(&entries).collect();
     let request_id = request_id(&head.headers);
     let call = Call { hits: message.hits(), request_id, ..Call::new(message.domain(), &descriptors) };
-    match app.decide(&app.engine.rules(), call, &head.headers).await {
+    match app.decide(&app.engine.rules(), call, &head.headers, None).await {
         Ok(decision) => {
             let status = if decision.admitted() { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS };
             super::reply(status, "application/json", reply::write(&decision))

@@ -1,6 +1,7 @@
 //! Records in memory: the whole of `--store memory`, and the front of the other stores.
 
 mod assigned;
+mod key_map;
 mod shapes;
 mod shard;
 mod slots;

@@ -1,5 +1,7 @@
 //! The records behind one lock, and how room is made among them.
 
+use prefetch_index::prefetch_index;
+
 use super::assigned::{Assigned, Terms};
 use super::shapes::{Shape, Shapes};
 use super::slots::{Slots, Visit};
@@ -98,22 +100,26 @@ impl Shard {
         with_slots!(self, key.class(), |mut; slots| slots.remove(key));
     }
 
-    /// Brings counters into the cache. In so short a loop the misses overlap; later they would come one by one.
-    pub fn prefetch(&self, keys: impl Iterator<Item = Key>) {
+    /// Starts to load what a transaction on the key will touch.
+    pub fn prefetch(&self, key: Key) {
+        with_slots!(self, key.class(), |; slots| slots.prefetch(key));
+        prefetch_index(&self.unsaved, self.unsaved.len());
+    }
+
+    /// Brings many records into the cache. In such short loops the misses overlap; later they would come one by one.
+    pub fn prefetch_all(&self, keys: impl Iterator<Item = Key> + Clone) {
+        keys.clone().for_each(|key| self.prefetch(key));
         let far_end = |record: &Record| match record {
             Record::Usage(Usage::Timeline(timeline)) => timeline.last_lapse(),
             _ => 0,
         };
-        let touch = |key: Key| match key.class() {
-            Class::Counter => self.view(key, 0, far_end),
-            _ => self.windows.get(key).map(|slot| slot.expires()),
-        };
-        std::hint::black_box(keys.filter_map(touch).max());
+        let boxed = keys.filter(|key| key.class() == Class::Counter);
+        std::hint::black_box(boxed.filter_map(|key| self.view(key, 0, far_end)).max());
     }
 
     pub fn drain_unsaved(&mut self, visit: &mut dyn Visit) {
         let mut unsaved = std::mem::take(&mut self.unsaved);
-        self.prefetch(unsaved.iter().copied());
+        self.prefetch_all(unsaved.iter().copied());
         for &key in &unsaved {
             with_slots!(self, key.class(), |mut; slots| slots.show_and_mark_saved(key, visit));
         }

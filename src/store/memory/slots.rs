@@ -1,8 +1,8 @@
-//! One hash table of slots. A fixed window fits in its 32-byte slot; any other record hangs from one.
+//! One hash table of slots. A fixed window fits in its slot, 32 bytes with the key; any other record hangs from one.
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
+use std::num::NonZeroU64;
 
+use super::key_map::{Entry, KeyMap};
 use crate::clock::{Millis, NEVER};
 use crate::limit::{Count, Usage};
 use crate::store::{Key, PINNED, Record, Stored};
@@ -56,21 +56,28 @@ impl Value for Box<Record> {
 }
 
 pub(super) struct Slot<V> {
-    pub key: Key,
     pub value: V,
-    /// From the top: whether the key is listed as unsaved (1 bit), heat (7), nothing (8), expiry (48).
-    tag: u64,
+    /// From the top: whether the key is listed as unsaved (1 bit), heat (7), [`TAKEN`] (8), expiry (48).
+    tag: NonZeroU64,
 }
 
 const UNSAVED: u64 = 1 << 63;
+/// In every tag, so that an empty place needs no flag of its own.
+const TAKEN: NonZeroU64 = NonZeroU64::new(1 << 48).unwrap();
+const _: () = assert!(size_of::<Option<(Key, Slot<u64>)>>() == 32);
 
 impl<V: Value> Slot<V> {
     pub fn expires(&self) -> Millis {
-        self.tag & NEVER
+        self.tag.get() & NEVER
     }
 
     fn heat(&self) -> u8 {
-        (self.tag >> 56) as u8 & PINNED
+        (self.tag.get() >> 56) as u8 & PINNED
+    }
+
+    /// Lowest for the coldest, then for the soonest to expire.
+    fn rank(&self) -> u64 {
+        self.tag.get() & !UNSAVED
     }
 
     pub fn view<T>(&self, look: impl FnOnce(&Record) -> T) -> T {
@@ -81,8 +88,8 @@ impl<V: Value> Slot<V> {
         Stored { record: self.view(Record::clone), expires: self.expires(), heat: self.heat() }
     }
 
-    fn show(&self, visit: &mut dyn Visit) {
-        self.view(|record| visit(self.key, record, self.expires(), self.heat()));
+    fn show(&self, key: Key, visit: &mut dyn Visit) {
+        self.view(|record| visit(key, record, self.expires(), self.heat()));
     }
 }
 
@@ -91,32 +98,31 @@ pub trait Visit: FnMut(Key, &Record, Millis, u8) {}
 
 impl<F: FnMut(Key, &Record, Millis, u8)> Visit for F {}
 
-pub(super) struct Slots<V>(HashTable<Slot<V>>);
+pub(super) struct Slots<V>(KeyMap<Slot<V>>);
 
 impl<V> Default for Slots<V> {
     fn default() -> Self {
-        Self(HashTable::new())
+        Self(KeyMap::default())
     }
 }
 
-// Keys are keyed digests, so their low half is a hash already, and one that no caller can steer.
 impl<V: Value> Slots<V> {
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub fn get(&self, key: Key) -> Option<&Slot<V>> {
-        self.0.find(key.low, |slot| slot.key == key)
+    pub fn prefetch(&self, key: Key) {
+        self.0.prefetch(key);
     }
 
-    fn get_mut(&mut self, key: Key) -> Option<&mut Slot<V>> {
-        self.0.find_mut(key.low, |slot| slot.key == key)
+    pub fn get(&self, key: Key) -> Option<&Slot<V>> {
+        self.0.get(key)
     }
 
     /// Moves the record out, expired or not. It must be put back.
     #[inline(always)]
     pub fn take(&mut self, key: Key) -> Option<Stored> {
-        let slot = self.get_mut(key)?;
+        let slot = self.0.get_mut(key)?;
         let (expires, heat) = (slot.expires(), slot.heat());
         Some(Stored { record: slot.value.unpack(expires), expires, heat })
     }
@@ -124,41 +130,39 @@ impl<V: Value> Slots<V> {
     /// Returns whether this made the slot unsaved.
     #[inline(always)]
     pub fn put(&mut self, key: Key, stored: Stored, unsaved: bool) -> bool {
-        let tag = u64::from(stored.heat.min(PINNED)) << 56 | stored.expires.min(NEVER) | u64::from(unsaved) << 63;
-        match self.0.entry(key.low, |slot| slot.key == key, |slot| slot.key.low) {
-            Entry::Occupied(mut slot) => {
-                let slot = slot.get_mut();
-                let was_unsaved = slot.tag & UNSAVED;
+        let heat = u64::from(stored.heat.min(PINNED));
+        let tag = TAKEN | u64::from(unsaved) << 63 | heat << 56 | stored.expires.min(NEVER);
+        match self.0.entry(key) {
+            Entry::Occupied(slot) => {
+                let was_unsaved = slot.tag.get() & UNSAVED;
                 slot.value.repack(stored.record);
                 slot.tag = tag | was_unsaved;
                 unsaved && was_unsaved == 0
             }
-            Entry::Vacant(vacant) => {
-                vacant.insert(Slot { key, value: V::pack(stored.record), tag });
+            Entry::Vacant(vacancy) => {
+                vacancy.fill(Slot { value: V::pack(stored.record), tag });
                 unsaved
             }
         }
     }
 
     pub fn remove(&mut self, key: Key) {
-        if let Ok(slot) = self.0.find_entry(key.low, |slot| slot.key == key) {
-            slot.remove();
-        }
+        self.0.remove(key);
     }
 
     /// A key that is gone is shown as an empty record.
     pub fn show_and_mark_saved(&mut self, key: Key, visit: &mut dyn Visit) {
-        match self.get_mut(key) {
+        match self.0.get_mut(key) {
             Some(slot) => {
-                slot.tag &= !UNSAVED;
-                slot.show(visit);
+                slot.tag = TAKEN | slot.tag.get() & !UNSAVED;
+                slot.show(key, visit);
             }
             None => visit(key, &Record::Empty, 0, 0),
         }
     }
 
     pub fn show_live(&self, now: Millis, visit: &mut dyn Visit) {
-        self.0.iter().filter(|slot| slot.expires() > now).for_each(|slot| slot.show(visit));
+        self.0.iter().filter(|(_, slot)| slot.expires() > now).for_each(|(key, slot)| slot.show(key, visit));
     }
 
     /// Drops what has expired, and returns the earliest expiry left.
@@ -173,14 +177,11 @@ impl<V: Value> Slots<V> {
             }
             live
         });
-        if self.0.len() < self.0.capacity() / 4 {
-            self.0.shrink_to(self.0.len() * 2, |slot| slot.key.low);
-        }
         earliest
     }
 
-    /// The slots that may be evicted, each after its rank: the coldest, then the soonest to expire, rank lowest.
+    /// The keys that may be evicted, each after its rank.
     pub fn evictable(&self) -> impl Iterator<Item = (u64, Key)> {
-        self.0.iter().filter(|slot| slot.heat() < PINNED).map(|slot| (slot.tag & !UNSAVED, slot.key))
+        self.0.iter().filter(|(_, slot)| slot.heat() < PINNED).map(|(key, slot)| (slot.rank(), key))
     }
 }

@@ -4,20 +4,22 @@ use std::sync::Arc;
 
 use arc_swap::Guard;
 use parking_lot::{Mutex, MutexGuard};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::assigned::Terms;
 use super::shapes::{Shape, Shapes};
 use super::shard::Shard;
 use super::slots::Visit;
 use crate::clock::{Clock, Millis};
-use crate::store::{Cell, Cells, Class, Key, Page, Record, StoreError, Stored, Transaction};
+use crate::store::{Cell, Cells, Class, Key, Page, Record, StoreError, Stored, Transaction, Wanted};
 
 const MOST_ASSIGNMENTS: usize = 5_000_000;
 /// More would make each pause shorter, but their locks would no longer stay in the processor's cache.
 const MOST_SHARDS: usize = 512;
 /// A shard fills by chance a little before the table does. At this size the difference is a few percent.
 const SMALLEST_SHARD: usize = 4096;
+/// More of one transaction's records would push the first out of the cache again.
+const MOST_PREFETCHED: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct TableOptions {
@@ -54,8 +56,8 @@ pub struct Table {
     lists_unsaved: bool,
 }
 
-/// Maps a key's top 16 bits to a shard, in order. The curve makes the last shard twice as large as the first. Hash
-/// tables grow by doubling, so equal shards would all grow at once, and then all stand half empty.
+/// Maps a key's top 16 bits to a shard, in order. The curve makes the last shard twice as large as the first.
+/// Equal shards would all grow at once, and then all stand half empty.
 fn shard_index(top: u64, shards: usize) -> usize {
     let bent = top + top * (0x10000 - top) / (3 * 0x10000);
     (bent * shards as u64 / 0x10000) as usize
@@ -97,43 +99,61 @@ impl Table {
         self.shards[shard].0.lock()
     }
 
+    /// Starts to load what a transaction will need. It pays if the thread has other work to do meanwhile.
+    pub fn prefetch(&self, transaction: &impl Transaction) {
+        // Taking a lock waits for the prefetches before it, so all the locks come first.
+        let mut shards = SmallVec::<[_; 8]>::new();
+        for &Wanted { key, .. } in transaction.wanted().iter().take(MOST_PREFETCHED) {
+            if let Some(shard) = self.shards[self.index_of(key)].0.try_lock() {
+                shards.push((shard, key));
+            }
+        }
+        shards.iter().for_each(|(shard, key)| shard.prefetch(*key));
+    }
+
     /// Runs a transaction atomically. `finish` sees the outcome while the locks are still held, so that it can log
     /// changes in their true order. The cells are undoable if any of them is privileged or not a counter.
     pub fn run<T>(&self, transaction: &mut dyn Transaction, can_save: bool, finish: impl FnOnce(&mut Cells) -> T) -> T {
         let wanted = transaction.wanted();
+        let mut places: SmallVec<[(usize, usize); 8]> =
+            wanted.iter().enumerate().map(|(cell, wanted)| (self.index_of(wanted.key), cell)).collect();
         // Locks are taken in rising order, which rules out deadlock.
-        let mut indexes: SmallVec<[usize; 8]> = wanted.iter().map(|wanted| self.index_of(wanted.key)).collect();
-        indexes.sort_unstable();
-        indexes.dedup();
-        let mut shards: SmallVec<[_; 8]> = indexes.iter().map(|index| self.lock(*index)).collect();
-        let (indexes, shards) = (&indexes[..], &mut shards[..]);
-        let position = |key| indexes.partition_point(|index| *index < self.index_of(key));
+        places.sort_unstable_by_key(|(shard, _)| *shard);
+        let mut shards = SmallVec::<[_; 8]>::new();
+        let mut shard_of: SmallVec<[usize; 8]> = smallvec![0; wanted.len()];
+        let shard_of = &mut shard_of[..];
+        for together in places.chunk_by(|one, next| one.0 == next.0) {
+            together.iter().for_each(|(_, cell)| shard_of[*cell] = shards.len());
+            shards.push(self.lock(together[0].0));
+        }
+        let (shards, shard_of) = (&mut shards[..], &*shard_of);
 
         // Read under the locks, so that each record sees time move forward.
         let now = self.now();
-        let mut cells = Cells::new(now, can_save);
         let undoable =
             self.lists_unsaved && wanted.iter().any(|wanted| wanted.privileged || !wanted.key.class().is_counter());
-        cells.cells = wanted.iter().map(|wanted| Cell::new(wanted.key, Stored::default(), undoable)).collect();
         let mut old_shapes = Vec::new();
-        for cell in &mut cells.cells {
-            if let Some(stored) = shards[position(cell.key)].take(cell.key, now, &self.shapes) {
-                (cell.stored, cell.has_slot) = (stored, true);
-            }
-            if cell.key.class() == Class::Assignment {
+        let take = |(&Wanted { key, .. }, &shard): (&Wanted, &usize)| {
+            let stored = shards[shard].take(key, now, &self.shapes);
+            let has_slot = stored.is_some();
+            let mut cell = Cell::new(key, stored.unwrap_or_default(), undoable);
+            cell.has_slot = has_slot;
+            if key.class() == Class::Assignment {
                 old_shapes.push(Shape::of_record(&cell.stored.record));
             }
-        }
-        for (cell, wanted) in cells.cells.iter_mut().zip(wanted).filter(|(cell, _)| !cell.has_slot) {
+            cell
+        };
+        let mut cells = Cells { cells: wanted.iter().zip(shard_of).map(take).collect(), ..Cells::new(now, can_save) };
+        for ((cell, wanted), &shard) in cells.cells.iter_mut().zip(wanted).zip(shard_of) {
             cell.no_room =
-                !shards[position(cell.key)].make_room(cell.key.class(), wanted.privileged, now, &self.shapes);
+                !cell.has_slot && !shards[shard].make_room(cell.key.class(), wanted.privileged, now, &self.shapes);
         }
 
         transaction.run(&mut cells);
         let result = finish(&mut cells);
 
         let mut old_shapes = old_shapes.into_iter();
-        for cell in &mut cells.cells {
+        for (cell, &shard) in cells.cells.into_iter().zip(shard_of) {
             let kept = cell.has_slot || (cell.changed && !cell.no_room && cell.stored.expires > now);
             if cell.key.class() == Class::Assignment {
                 let new_shape = Shape::of_record(&cell.stored.record).filter(|_| kept);
@@ -141,7 +161,7 @@ impl Table {
             }
             if kept {
                 let unsaved = self.lists_unsaved && cell.changed && cell.key.class().is_counter();
-                shards[position(cell.key)].put(cell.key, std::mem::take(&mut cell.stored), unsaved);
+                shards[shard].put(cell.key, cell.stored, unsaved);
             }
         }
         result
@@ -182,7 +202,7 @@ impl Table {
     pub fn restore_all(&self, records: &mut [(Key, Stored)], now: Millis) {
         for run in records.chunk_by_mut(|one, next| self.index_of(one.0) == self.index_of(next.0)) {
             let mut shard = self.lock(self.index_of(run[0].0));
-            shard.prefetch(run.iter().map(|(key, _)| *key));
+            shard.prefetch_all(run.iter().map(|(key, _)| *key));
             run.iter_mut().for_each(|(key, stored)| self.restore_in(&mut shard, *key, std::mem::take(stored), now));
         }
     }

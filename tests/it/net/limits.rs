@@ -44,13 +44,14 @@ async fn waiting_calls_are_dropped_when_reset_or_disconnected() {
 }
 
 #[tokio::test]
-async fn a_call_that_expired_in_the_queue_is_shed() {
+async fn calls_that_expired_in_the_queue_are_shed() {
     let server = Server::start(Protocol::Grpc);
     let mut client = RawClient::connect(&server).await;
     client.call("block", "1H");
-    let expired = client.call("late", "20m");
-    assert_eq!(client.outcome(expired).await, Outcome::Error);
-    assert_eq!((server.script.started.load(SeqCst), server.counters.total(Event::CallShed)), (1, 1));
+    let expired: Vec<_> = (0..20).map(|_| client.call("late", "20m")).collect();
+    assert_eq!(client.outcome(expired[19]).await, Outcome::Error);
+    // The clock is first read for the eighth call.
+    assert_eq!((server.script.started.load(SeqCst), server.counters.total(Event::CallShed)), (7, 14));
 
     client.call("block", "1H");
     client.assert_served().await;
