@@ -132,6 +132,8 @@ pub struct Match<'a> {
     pub node: Option<&'a Node>,
     /// The node is `exempt`, and every route on the way was already in normal form.
     pub exempt: bool,
+    /// An exempt rule was met, but a route was not in normal form.
+    pub exemption_denied: bool,
 }
 
 #[derive(Debug)]
@@ -172,6 +174,10 @@ impl Node {
             std::hint::black_box(level.keys().next().map(str::len));
             only.prefetch();
         }
+    }
+
+    pub(super) fn only_exempts(&self) -> bool {
+        self.exempt && self.limits.is_empty() && self.children.is_none()
     }
 
     /// The rules nested directly under this one, in written order.

@@ -6,7 +6,7 @@ use ahash::AHashSet;
 
 use super::error::excerpt;
 use super::from_request::DescriptorTemplate;
-use super::matching::{KeyType, Level, wildcard};
+use super::matching::{KeyType, Level, route, wildcard};
 use super::spelling::nearest;
 use super::{Domain, Limit, Location, Node, RESERVED_KEYS, Refusal, RuleSet};
 use crate::limit::Algorithm;
@@ -41,6 +41,8 @@ pub enum Doubt {
     HidesGeneralRule { rule: String, general: String, descriptor: String, at: Location },
     #[error("`{rule}` never matches: that route is first turned into the template `{template}`")]
     HiddenByTemplate { rule: String, template: String },
+    #[error("`{rule}` misses the routes that are first turned into the template `{template}`")]
+    PatternMissesTemplate { rule: String, template: String },
     #[error("`{rule}` never matches: add it to the key's `templates`, or its parameters are read as plain text")]
     MissingTemplate { rule: String },
     #[error("`{0}` never matches: a descriptor with only this key carries a value for the call")]
@@ -147,6 +149,9 @@ impl<'a> Review<'a> {
         if ptr::eq(level, &self.domain.root) && node.decides() && RESERVED_KEYS.contains(&node.key.as_str()) {
             return Some(Doubt::ReservedKey(name(node)));
         }
+        if let Some(template) = self.template_over_pattern(node) {
+            return Some(Doubt::PatternMissesTemplate { rule: name(node), template });
+        }
         if is_pattern(node) || node.value.is_empty() {
             let first = level.covering_wildcard(node).filter(|first| !ptr::eq(*first, node))?;
             // Every wildcard is tried before a key-only rule, but among wildcards only the earlier hides the later.
@@ -161,6 +166,15 @@ impl<'a> Review<'a> {
         }
         let lacks_template = node.value.contains("/{") && templates.with_same_shape(&node.value).is_none();
         lacks_template.then(|| Doubt::MissingTemplate { rule: name(node) })
+    }
+
+    /// The template that a route which fits the pattern is turned into, if the pattern does not match that.
+    fn template_over_pattern(&self, node: &Node) -> Option<String> {
+        let KeyType::Route(templates) = self.key_type(node) else { return None };
+        let sample = node.value.contains('*').then(|| node.value.replace('*', "X"))?;
+        let (method, path) = route::split(sample.as_bytes());
+        let template = templates.fit(method, path)?;
+        (!wildcard::matches(node.value.as_bytes(), template)).then(|| excerpt(template))
     }
 
     fn hides_general_rule(&self, level: &'a Level, node: &'a Node, above: &[&Node]) -> Option<Doubt> {

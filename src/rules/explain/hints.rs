@@ -96,8 +96,8 @@ pub fn for_walk(rules: &RuleSet, domain: &Domain, entries: &[Entry<'_>], found: 
     let is_address_key = |key| matches!(domain.key_type(key), KeyType::Ip(_));
     let not_addresses = found.steps.iter().filter(|step| *step.value == *NOT_AN_ADDRESS && is_address_key(step.key));
     let mut hints: Vec<_> = not_addresses.map(|step| Hint::NotAnAddress { key: printable(step.key) }).collect();
-    if let Some(node) = found.node.filter(|node| node.decides()) {
-        hints.extend((node.exempt && !found.exempt).then_some(Hint::RespeltRoute));
+    hints.extend(found.exemption_denied.then_some(Hint::RespeltRoute));
+    if found.node.is_some_and(|node| node.decides()) {
         return hints;
     }
     hints.extend(walk.general_rule());

@@ -121,16 +121,22 @@ fn outcome(domain: &Domain, found: &Match<'_>) -> Outcome {
         description: text::limit_in_words(limit, &domain.zone),
         location: limit.location.clone(),
     };
-    let counted = found.steps.iter().map(|step| match step.node {
-        Some(node) if node.counted_by == CountedBy::Pattern => {
-            Entry { key: step.key, value: if node.value.is_empty() { b"*" } else { node.value.as_bytes() } }
-        }
-        _ => Entry { key: step.key, value: &step.value },
+    let has_counter = node.limits.iter().flat_map(|limit| &limit.algorithm).any(|algorithm| !algorithm.is_balance());
+    let counted = found.steps.iter().map(|step| {
+        let value = match step.node.map(|node| (node.counted_by, node.value.as_bytes())) {
+            Some((CountedBy::Pattern, b"")) => b"*".to_vec(),
+            Some((CountedBy::Pattern, pattern)) => pattern.to_vec(),
+            Some((CountedBy::ValueInBlock, block)) if has_counter && *block != *step.value => {
+                [&step.value[..], b" under ", block].concat()
+            }
+            _ => step.value.to_vec(),
+        };
+        (step.key.to_vec(), value)
     });
     Outcome::Limited {
         matched,
         limits: node.limits.iter().map(explain).collect(),
-        counter: counted.collect::<Entries>().to_string(),
+        counter: Entries(counted.collect()).to_string(),
         shadow_mode: node.shadow_mode,
         quota_mode: node.quota_mode,
     }

@@ -91,7 +91,7 @@ impl fmt::Display for Hint {
             Self::NotAnAddress { key } => {
                 write!(out, "the value of `{key}` is not an address; all such values share one counter")
             }
-            Self::RespeltRoute => out.write_str("the rule is exempt, but only for a route sent in normal form"),
+            Self::RespeltRoute => out.write_str("a rule exempts this route, but only when it is sent in normal form"),
         }
     }
 }

@@ -25,18 +25,19 @@ pub struct Grouping {
 }
 
 impl Grouping {
-    /// The address and the text of its group. A `/prefix` is passed over, so that a group reads as itself.
-    pub fn group(self, text: &[u8]) -> Option<(IpAddr, Cow<'_, [u8]>)> {
+    /// The address or block, and the text of its group. A group reads as itself.
+    pub fn group(self, text: &[u8]) -> Option<(IpNet, Cow<'_, [u8]>)> {
         if self.ipv4_prefix == 32
             && let Some(address) = parse_ipv4(text)
         {
-            return Some((address.into(), Cow::Borrowed(text)));
+            return Some((IpAddr::V4(address).into(), Cow::Borrowed(text)));
         }
-        let address = parse(text).or_else(|| Some(parse_cidr(str::from_utf8(text).ok()?)?.addr().to_canonical()))?;
+        let block = parse(text).map(IpNet::from).or_else(|| parse_cidr(str::from_utf8(text).ok()?))?;
+        let address = block.addr();
         let prefix = if address.is_ipv4() { self.ipv4_prefix } else { self.ipv6_prefix };
         let mut group = Vec::with_capacity(48);
         write_block(IpNet::new(address, prefix).ok()?.trunc(), &mut group);
-        Some((address, Cow::Owned(group)))
+        Some((block, Cow::Owned(group)))
     }
 }
 
@@ -115,20 +116,20 @@ fn parse_hex_ipv6(text: &[u8]) -> Option<Ipv6Addr> {
     Some(groups.into())
 }
 
+/// Bits past the prefix are dropped, and an IPv4-mapped block reads as IPv4.
 fn parse_cidr(text: &str) -> Option<IpNet> {
     let (address, prefix) = text.trim_ascii().split_once('/')?;
-    IpNet::new(address.parse().ok()?, prefix.parse().ok()?).ok()
-}
-
-/// A CIDR block or a single address, as written in a rule. Bits past the prefix are dropped.
-pub fn parse_block(text: &str) -> Result<IpNet, Cause> {
-    let block = parse_cidr(text).or_else(|| parse(text.as_bytes()).map(IpNet::from));
-    let block = block.ok_or_else(|| Cause::BadBlock(excerpt(text)))?.trunc();
-    Ok(match block.addr().to_canonical() {
+    let block = IpNet::new(address.parse().ok()?, prefix.parse().ok()?).ok()?.trunc();
+    Some(match block.addr().to_canonical() {
         // The mapped prefix survived truncation, so the block's prefix is at least as long.
         address if address != block.addr() => IpNet::new_assert(address, block.prefix_len() - MAPPED_PREFIX),
         _ => block,
     })
+}
+
+/// A CIDR block or a single address, as written in a rule.
+pub fn parse_block(text: &str) -> Result<IpNet, Cause> {
+    parse_cidr(text).or_else(|| parse(text.as_bytes()).map(IpNet::from)).ok_or_else(|| Cause::BadBlock(excerpt(text)))
 }
 
 pub fn block_text(block: IpNet) -> String {

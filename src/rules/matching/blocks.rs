@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::hash::Hash;
-use std::net::IpAddr;
 use std::ops::BitAnd;
 
 use ahash::AHashMap;
@@ -23,10 +22,11 @@ impl<T: Copy> Blocks<T> {
         }
     }
 
-    pub fn longest(&self, address: IpAddr) -> Option<T> {
-        match address {
-            IpAddr::V4(address) => self.ipv4.longest(address.to_bits()),
-            IpAddr::V6(address) => self.ipv6.longest(address.to_bits()),
+    /// Among those that hold all of an address or block.
+    pub fn longest(&self, inner: impl Into<IpNet>) -> Option<T> {
+        match inner.into() {
+            IpNet::V4(inner) => self.ipv4.longest(inner.netmask().to_bits(), inner.addr().to_bits()),
+            IpNet::V6(inner) => self.ipv6.longest(inner.netmask().to_bits(), inner.addr().to_bits()),
         }
     }
 }
@@ -45,7 +45,8 @@ impl<Bits: Copy + Ord + Hash + BitAnd<Output = Bits>, T: Copy> Family<Bits, T> {
         self.0[index].1.insert(network, value)
     }
 
-    fn longest(&self, address: Bits) -> Option<T> {
-        self.0.iter().find_map(|(mask, networks)| networks.get(&(address & *mask)).copied())
+    fn longest(&self, longest_mask: Bits, address: Bits) -> Option<T> {
+        let mut wide_enough = self.0.iter().skip_while(|(mask, _)| *mask > longest_mask);
+        wide_enough.find_map(|(mask, networks)| networks.get(&(address & *mask)).copied())
     }
 }

@@ -1,7 +1,8 @@
 //! How the values of a key are read, in calls and in rules.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use super::address::{self, Grouping};
 use super::{NOT_AN_ADDRESS, Selector, Templates, route};
@@ -32,8 +33,8 @@ pub struct Reading<'a> {
 #[derive(Clone, Copy)]
 pub enum MatchBy {
     Value,
-    /// The full address, where the value is only its group.
-    Address(IpAddr),
+    /// The full address, or the block that was sent, where the value is only its group.
+    Address(IpNet),
     KeyAlone,
 }
 

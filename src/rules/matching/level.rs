@@ -140,7 +140,7 @@ impl Level {
     pub fn counterpart(&self, other: &Node, key_type: &KeyType) -> Option<&Node> {
         let key = other.key.as_bytes();
         let closest = self.choices(key).filter(|_| !other.value.is_empty()).and_then(|choices| match key_type {
-            KeyType::Ip(_) => choices.blocks.as_ref()?.longest(address::parse_block(&other.value).ok()?.addr()),
+            KeyType::Ip(_) => choices.blocks.as_ref()?.longest(address::parse_block(&other.value).ok()?),
             _ => choices.exact.as_ref()?.get(other.value.as_bytes()),
         });
         let closest = closest.map(|position| &self.nodes[position as usize]);

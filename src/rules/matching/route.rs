@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr2, memrchr};
+use memchr::{memchr2, memchr3, memrchr};
 use smallvec::SmallVec;
 
 use super::Templates;
@@ -84,7 +84,7 @@ pub fn respell(route: &[u8]) -> Text {
 pub fn without_origin(target: &[u8]) -> &[u8] {
     let after = |scheme: &[u8]| {
         let (start, rest) = target.split_at_checked(scheme.len())?;
-        start.eq_ignore_ascii_case(scheme).then(|| &rest[memchr(b'/', rest).unwrap_or(rest.len())..])
+        start.eq_ignore_ascii_case(scheme).then(|| &rest[memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len())..])
     };
     after(b"http://").or_else(|| after(b"https://")).unwrap_or(target)
 }

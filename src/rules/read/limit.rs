@@ -63,7 +63,7 @@ fn algorithm(fields: &Fields<'_>) -> Result<AlgorithmSpec, RuleError> {
             Ok(AlgorithmSpec::TokenBucket { burst: fields.read("burst", |field| field.number_in(1, u64::MAX))? })
         }
         AlgorithmSpec::Concurrency { .. } => {
-            forbid(&["unit", "window", "unit_multiplier", "requests_per_unit", "burst"])?;
+            forbid(&["unit", "window", "unit_multiplier", "requests_per_unit", "burst", "cost"])?;
             Ok(AlgorithmSpec::Concurrency { lease: fields.read("lease", Field::duration)? })
         }
         _ => forbid(&["burst", "max_in_flight", "lease"]).map(|()| algorithm),

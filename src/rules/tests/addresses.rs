@@ -90,3 +90,10 @@ fn a_plain_ipv4_address_is_not_copied() {
     let rules = load(IP);
     assert!(matches!(domain(&rules).normalise(Entry { key: b"ip", value: b"192.0.2.1" }), Cow::Borrowed(_)));
 }
+
+#[test]
+fn a_block_in_a_call_meets_only_rules_that_hold_all_of_it() {
+    let rules = load("keys: {ip: {type: ip}}\ndescriptors: [{key: ip, value: 203.0.113.0/28, exempt: true}]");
+    assert!(is_exempt(&rules, "ip=203.0.113.0/28") && is_exempt(&rules, "ip=::ffff:203.0.113.8/125"));
+    assert!(!is_exempt(&rules, "ip=203.0.113.0/24"));
+}

@@ -38,7 +38,7 @@ fn each_outcome_and_near_miss_is_told() {
         ("d", "ip=10.1.1.1", "Counter: ip=10.0.0.0/8"),
         ("d", "ip=nobody", "not an address"),
         ("d", "route=GET /health", "Exempt: the whole call"),
-        ("d", "route=GET /x/../health", "only for a route sent in normal form"),
+        ("d", "route=GET /x/../health", "only when it is sent in normal form"),
         ("d", "cupo.request_id=1", "carries a value"),
         ("billing", "account=a", "7 per month, fixed window; renews at midnight Europe/Madrid; a call costs 2; 70 on"),
         ("biling", "account=a", "did you mean the domain `billing`?"),

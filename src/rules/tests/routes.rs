@@ -118,3 +118,11 @@ fn a_normal_route_is_not_copied() {
         assert!(matches!(domain(&rules).normalise(Entry { key: b"r", value }), Cow::Borrowed(_)));
     }
 }
+
+#[test]
+fn a_route_that_is_denied_its_exemption_meets_the_general_limit() {
+    let rules =
+        load("keys: {r: {type: route}}\ndescriptors: [{key: r, value: GET /static/*, exempt: true}, {key: r, LIMIT}]");
+    assert_eq!(matched(&rules, "r=GET /static/a.css"), "r=GET /static/*");
+    assert_eq!(matched(&rules, "r=GET /static/..;/login"), matched(&rules, "r=GET /login"));
+}

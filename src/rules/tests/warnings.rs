@@ -44,6 +44,10 @@ fn settings_without_effect_are_named() {
               {key: b, rate_limit: {unlimited: true, replaces: [{name: basci}]}}]",
             "no limit in this domain has that name; did you mean `basic`?",
         ),
+        (
+            "keys: {r: {type: route, templates: ['/items/{id}']}}\ndescriptors: [{key: r, value: DELETE /items/*, LIMIT}]",
+            "misses the routes that are first turned into the template `/items/{id}`",
+        ),
         ("descriptors: [{key: cupo.hold, LIMIT}]", "carries a value"),
         ("descriptors: [{key: a, exempt: true, LIMIT}]", "its limits never apply"),
         ("descriptors: [{key: a, shadow_mode: true, descriptors: [{key: b, LIMIT}]}]", "do not inherit"),
