@@ -108,7 +108,8 @@ impl Found<'_> {
                 self.time(rank, time);
             }
             Role::Peer(rank) => offer(&mut self.peer, rank, value),
-            Role::Method => self.method = Some(value),
+            // Traefik logs a client's `Method` header after the method, under a name that reads the same.
+            Role::Method => _ = self.method.get_or_insert(value),
             Role::Path(rank) => offer(&mut self.path, rank, value),
             Role::Request => {
                 if let Ok((method, path)) = split_request_line(self.decoded, value) {

@@ -70,7 +70,7 @@ const SAMPLES: [(&str, &str); 11] = [
         "1700000000250 192.0.2.1 GET /a|x-api-key: k|x-api-key: l",
     ),
     (
-        r#"{"ClientAddr":"10.0.0.1:9","ClientHost":"198.51.100.1, 192.0.2.1","RequestMethod":"GET","RequestPath":"/a","StartUTC":"2023-11-14T22:13:20.000000001Z","request_X-Api-Key":"k","time":"2023-11-14T22:13:29Z"}"#,
+        r#"{"ClientAddr":"10.0.0.1:9","ClientHost":"198.51.100.1, 192.0.2.1","RequestMethod":"GET","RequestPath":"/a","StartUTC":"2023-11-14T22:13:20.000000001Z","request_Method":"PUT","request_X-Api-Key":"k","time":"2023-11-14T22:13:29Z"}"#,
         "1700000000000 192.0.2.1 GET /a|x-api-key: k",
     ),
     (r#"{"timestamp":1700000000123,"method":"GET","path":"/"}"#, "1700000000123 none GET /"),

@@ -57,7 +57,7 @@ impl Simulation<'_> {
         };
 
         let templates: Vec<_> = std::iter::once(&rules).chain(&against).map(Replay::template).collect();
-        let mut missing_headers: Vec<_> = rules.template().headers().collect();
+        let mut missing_headers: Vec<_> = templates.iter().flat_map(|template| template.headers()).collect();
         let (mut queue, mut buffer) = (Queue::default(), Vec::new());
         let (mut unreadable, mut too_late) = (Skipped::default(), Skipped::default());
         let cut_short = loop {
@@ -86,6 +86,9 @@ impl Simulation<'_> {
         let mut missing_headers: Vec<_> = missing_headers.into_iter().map(ToString::to_string).collect();
         missing_headers.sort();
         missing_headers.dedup();
+        let mut not_simulated = rules.left_out.clone();
+        let others = against.iter().flat_map(|against| &against.left_out);
+        not_simulated.extend(others.filter(|label| !rules.left_out.contains(label)).cloned());
         Ok(Report {
             domain: Printable(rules.domain().name.as_bytes()).to_string(),
             counts: tally.counts,
@@ -94,7 +97,7 @@ impl Simulation<'_> {
             too_late,
             cut_short,
             rules: tally.rules.into_reports()?,
-            not_simulated: rules.left_out.clone(),
+            not_simulated,
             missing_headers,
             clients: tally.clients.into_top(most_clients),
             chart: tally.history.into_chart(),
