@@ -18,6 +18,11 @@ fn drops(meter: &Meter, tokens: u64) -> u128 {
     u128::from(tokens) * u128::from(meter.length())
 }
 
+/// An empty bucket may owe one more burst.
+fn deepest(meter: &Meter) -> u128 {
+    2 * drops(meter, meter.capacity())
+}
+
 impl Bucket {
     /// When no more than `allowed` drops will be missing.
     fn filled_to(&self, meter: &Meter, allowed: u128) -> Option<Millis> {
@@ -38,7 +43,8 @@ impl Bucket {
 impl Counting for Bucket {
     fn advance(&mut self, meter: &Meter, now: Millis) -> bool {
         let refill = u128::from(now.saturating_sub(self.at)) * u128::from(meter.amount);
-        self.missing = self.missing.saturating_sub(refill);
+        // What was taken under a higher limit would take far too long to refill at a lower one.
+        self.missing = self.missing.min(deepest(meter)).saturating_sub(refill);
         let set_back = self.at > now + SKEW;
         self.at = if set_back { now } else { self.at.max(now) };
         set_back
@@ -49,9 +55,7 @@ impl Counting for Bucket {
     }
 
     fn charge(&mut self, meter: &Meter, now: Millis, cost: u64, _: Holder) -> Charge {
-        // An empty bucket may owe one more burst.
-        let deepest = (2 * drops(meter, meter.capacity())).max(self.missing);
-        self.missing = self.missing.saturating_add(drops(meter, cost)).min(deepest);
+        self.missing = self.missing.saturating_add(drops(meter, cost)).min(deepest(meter));
         Charge { at: now, credit: 0 }
     }
 

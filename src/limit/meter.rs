@@ -22,7 +22,7 @@ impl Meter {
     /// The most that can be spent at once, bought credit aside.
     pub fn capacity(&self) -> u64 {
         match self.algorithm {
-            Algorithm::TokenBucket { burst: Some(burst), .. } => burst,
+            Algorithm::TokenBucket { burst: Some(burst), .. } if self.amount > 0 => burst,
             Algorithm::Balance { allowance: None } => 0,
             _ => self.amount,
         }

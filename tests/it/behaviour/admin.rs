@@ -11,6 +11,7 @@ on_every_store!(
     a_plan_applies_to_the_next_call_of_its_subject_alone,
     an_override_beats_the_plan_until_it_ends_or_is_removed,
     a_top_up_counts_once_and_is_spent_after_the_allowance,
+    a_lowered_bucket_owes_one_burst_and_a_limit_of_nothing_closes_it,
 );
 
 const RULES: &str = "
@@ -73,4 +74,21 @@ async fn a_top_up_counts_once_and_is_spent_after_the_allowance(backend: Backend)
     stage.wait(DAY);
     stage.expect(&["account=a"], "OK*11 OVER").await;
     assert_eq!(credit().await, "0");
+}
+
+async fn a_lowered_bucket_owes_one_burst_and_a_limit_of_nothing_closes_it(backend: Backend) {
+    let rules = "
+    descriptors:
+      - {key: k, rate_limit: {algorithm: token_bucket, unit: hour, requests_per_unit: 10, plans: {pro: 100000}}}
+      - {key: b, rate_limit: {name: bursty, algorithm: token_bucket, unit: hour, requests_per_unit: 10, burst: 50}}";
+    let stage = Stage::new(backend, rules).await;
+    stage.admin("SetPlan", json!({"subject": "k=a", "plan": "pro"})).await;
+    stage.expect(&["k=a;cost=90000"], "OK").await;
+    stage.admin("RemovePlan", json!({"subject": "k=a"})).await;
+    assert_eq!(stage.ask(&["k=a"]).await.retry_after(), Some(3600 + 360));
+    stage.wait(HOUR + HOUR / 10);
+    stage.expect(&["k=a"], "OK").await;
+
+    stage.admin("SetOverride", json!({"rule": "bursty", "subject": "b=a", "limit": 0})).await;
+    stage.expect(&["b=a"], "OVER").await;
 }
