@@ -35,6 +35,11 @@ pub struct Subject {
     pub entries: Entries,
 }
 
+impl Subject {
+    /// Of the keys and values of one that is stored.
+    pub const MOST_BYTES: usize = 2048;
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadDescriptor {
     #[error("`{0}` is not key=value (a comma inside a value is written \\,)")]

@@ -134,8 +134,8 @@ impl Engine {
             },
             // Allowing, or an error that the gateway turns into allowing, would make the spend free.
             _ if decision.judge.touches_balance() => decision.fault = Some(Fault::StoreUnavailable),
-            OnStoreFailure::Deny => decision.fault = Some(Fault::StoreUnavailable),
-            OnStoreFailure::Allow => {}
+            OnStoreFailure::Deny if decision.judge.can_refuse() => decision.fault = Some(Fault::StoreUnavailable),
+            OnStoreFailure::Deny | OnStoreFailure::Allow => {}
             OnStoreFailure::Error => return Err(error.into()),
         }
         Ok(())

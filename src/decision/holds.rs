@@ -8,7 +8,9 @@ use super::wants::Wants;
 use crate::clock::{DAY, MINUTE, Millis};
 use crate::limit::Counting;
 use crate::rules::{ChargeMode, RuleSet};
-use crate::store::{Cells, Class, Durability, Hold, HoldPart, Name, Record, StoreError, Transaction, Wanted};
+use crate::store::{
+    Cells, Class, Durability, Hold, HoldPart, Name, Notice, Record, StoreError, Stored, Transaction, Wanted,
+};
 
 const DEFAULT_LIFETIME: Millis = 5 * MINUTE;
 const LONGEST_LIFETIME: Millis = DAY;
@@ -71,6 +73,8 @@ struct Reserve {
     request: u64,
     /// One for each check.
     labels: Vec<String>,
+    /// The webhooks that settling may send, and the cell that keeps them until then.
+    drafts: Option<(usize, Vec<Notice>)>,
     lifetime: Millis,
     result: Result<Millis, NotHeld>,
 }
@@ -127,6 +131,9 @@ impl Reserve {
         let hold = Hold { request: self.request, parts: parts.collect(), shortfall: None };
         let expires = cells.now + self.lifetime;
         cells[self.cell].set(Record::Hold(Box::new(hold)), expires);
+        if let Some((cell, drafts)) = self.drafts.as_ref().filter(|(cell, _)| !cells[*cell].no_room()) {
+            *cells[*cell].edit() = Stored { record: Record::Outbox(drafts.clone()), expires, heat: 1 };
+        }
         Ok(expires)
     }
 }
@@ -158,9 +165,14 @@ impl Engine {
         }
         decision.domain.ok_or(HoldError::UnknownDomain)?;
         (decision.judge.mode, decision.judge.reserving) = (ChargeMode::Admitted, true);
+        let names = self.names(call.domain);
+        let key = names.hold(id);
+        let drafts = decision.counters().filter_map(|(outcome, counter)| decision.draft_notice(outcome, counter));
+        let drafts: Vec<_> = drafts.collect();
         let mut reserve = Reserve {
             judge: Judge::default(),
-            cell: decision.judge.wants.add(self.names(call.domain).hold(id), false),
+            cell: decision.judge.wants.add(key, false),
+            drafts: (!drafts.is_empty()).then(|| (decision.judge.wants.add(names.notified(key), false), drafts)),
             request: self.request_digest(&call),
             labels: decision.applied.iter().map(|applied| applied.label().to_owned()).collect(),
             lifetime,
@@ -202,8 +214,10 @@ impl Engine {
         cost: Option<u64>,
         costs: &[(usize, u64)],
     ) -> Result<Settled, HoldError> {
-        let key = self.names(domain).hold(id);
-        let Record::Hold(hold) = self.store().update([key], |cells| cells[0].record().clone()).await? else {
+        let names = self.names(domain);
+        let key = names.hold(id);
+        let read = |cells: &mut Cells| (cells[0].record().clone(), cells[1].record().clone());
+        let (Record::Hold(hold), drafts) = self.store().update([key, names.notified(key)], read).await? else {
             return Err(HoldError::NotFound);
         };
         let covers = |position| hold.parts.iter().any(|part| part.descriptor == position);
@@ -215,7 +229,11 @@ impl Engine {
         let stated = |part: &HoldPart| costs.iter().find(|(at, _)| *at == part.descriptor).map(|(_, cost)| *cost);
         let plan: Vec<_> = hold.parts.iter().map(|part| (wants.add(part.key, true), stated(part).or(cost))).collect();
         let keys = wants.list().iter().map(|wanted| wanted.key);
-        self.store().update(keys, move |cells| settle(cells, &plan)).await?
+        let settled = self.store().update(keys, move |cells| settle(cells, &plan)).await??;
+        if settled.parts.iter().any(|part| part.cost > part.reserved) {
+            self.queue_drafts(&hold, drafts.notices()).await;
+        }
+        Ok(settled)
     }
 }
 

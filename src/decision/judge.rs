@@ -60,8 +60,8 @@ pub struct Verdict {
     pub reset: Option<Millis>,
     /// What must be left for this check to pass, with the call's earlier checks on the same counter.
     pub(super) needs: u64,
-    /// The part of the call's hold that it draws on, and how much. The counter pays the rest.
-    pub(super) draw: Option<(usize, u64)>,
+    /// What it draws on the call's hold, if that covers its counter. The counter pays the rest.
+    pub(super) draw: Option<u64>,
     pub(super) charge: Option<Charge>,
     /// The remainder is below `notify`'s threshold, and no webhook has been queued.
     pub(super) crossed: bool,
@@ -69,7 +69,7 @@ pub struct Verdict {
 
 impl Verdict {
     fn undrawn(&self, cost: u64) -> u64 {
-        cost - self.draw.map_or(0, |(_, drawn)| drawn)
+        cost - self.draw.unwrap_or(0)
     }
 }
 
@@ -132,9 +132,11 @@ impl Transaction for Judge {
     fn run(&mut self, cells: &mut Cells) {
         self.forget();
         for check in &mut self.checks {
-            let full = cells[check.cell].no_room() && check.cost > 0 && !check.refund;
-            check.verdict.fault = full.then_some(Fault::StoreFull);
-            self.needs_overflow |= full && !self.overflowing && !check.meter.algorithm.is_balance();
+            // Questions and refunds go where the charges went.
+            let full = cells[check.cell].no_room();
+            let overflows = full && !self.overflowing && !check.meter.algorithm.is_balance();
+            check.verdict.fault = (overflows || (full && !check.refund)).then_some(Fault::StoreFull);
+            self.needs_overflow |= overflows;
         }
         if self.needs_overflow {
             return;
@@ -196,6 +198,10 @@ impl Judge {
         self.checks.iter_mut().for_each(|check| check.verdict = Verdict::default());
     }
 
+    pub fn can_refuse(&self) -> bool {
+        self.checks.iter().any(Check::is_enforced)
+    }
+
     pub fn touches_balance(&self) -> bool {
         self.checks.iter().any(|check| check.is_enforced() && check.meter.algorithm.is_balance())
     }
@@ -218,26 +224,29 @@ impl Judge {
         if let Some(Record::Hold(hold)) = self.hold.map(|cell| cells[cell].record())
             && hold.shortfall.is_none()
         {
-            undrawn.extend(hold.parts.iter().map(|part| (part.key, part.reserved.saturating_sub(part.drawn))));
+            undrawn = hold.undrawn();
         }
         for check in &mut self.checks {
             let Check { meter, cost, cell, verdict, .. } = check;
             let key = cells[*cell].key();
-            let repeats = check.receipt.and_then(|receipt| cells[receipt].count());
+            let has_free_repeat = |receipt: &usize| {
+                cells[*receipt].count().is_some_and(|repeats| repeats.used + asked[*receipt] < MOST_REPEATS)
+            };
             verdict.judged = true;
             if check.refund {
                 continue;
             } else if !cells.can_save && meter.algorithm.is_balance() {
                 verdict.fault = Some(Fault::StoreUnavailable);
-            } else if repeats.is_some_and(|repeats| repeats.used < MOST_REPEATS) {
+            } else if let Some(receipt) = check.receipt.filter(has_free_repeat) {
+                asked[receipt] += 1;
                 (verdict.payment, verdict.fault) = (Payment::Repeat, None);
-            } else if let Some(part) = undrawn.iter().position(|part| part.0 == key && part.1 > 0) {
-                let drawn = undrawn[part].1.min(*cost);
-                undrawn[part].1 -= drawn;
-                verdict.draw = Some((part, drawn));
-                if drawn == *cost {
+            } else if let Some((_, left)) = undrawn.iter_mut().find(|(counter, _)| *counter == key) {
+                let drawn = (*left).min(*cost);
+                if *left >= (*cost).max(1) {
                     (verdict.payment, verdict.fault) = (Payment::Hold, None);
                 }
+                *left -= drawn;
+                verdict.draw = Some(drawn);
             }
             let usage = cells[*cell].usage(meter, now);
             verdict.used_before = usage.used(meter).saturating_add(asked[*cell]);
@@ -340,10 +349,11 @@ impl Check {
             let cost = verdict.undrawn(*cost);
             verdict.charge = Some(cells[self.cell].change_usage(meter, |usage| usage.charge(meter, now, cost, holder)));
         }
-        if let Some(((part, drawn), hold)) = verdict.draw.zip(hold)
+        let key = cells[self.cell].key();
+        if let Some(hold) = hold.filter(|_| verdict.draw.is_some())
             && let Record::Hold(hold) = &mut cells[hold].edit().record
         {
-            hold.parts[part].drawn += drawn;
+            hold.draw(key, *cost, verdict.charge);
         }
         let Some(receipt) = self.receipt.map(|cell| &mut cells[cell]).filter(|_| passed) else { return };
         match receipt.count() {

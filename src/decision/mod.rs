@@ -23,4 +23,4 @@ pub use headers::HeaderNames;
 pub use holds::{HoldError, Reservation, Settled, SettledPart};
 pub use judge::{Check, Fault, Payment, Verdict};
 pub use outcome::{Decision, Outcome, Status};
-pub use plan::{Applied, Part, PartKind, Source};
+pub use plan::{Applied, CALL_OVERRIDE, Part, PartKind, Source};

@@ -70,7 +70,7 @@ impl Names<'_> {
         })
     }
 
-    /// Exists while the webhook for a counter's present window has been queued.
+    /// Exists while the webhook for a counter's present window has been queued. A hold keeps its drafts there.
     pub fn notified(self, counter: Key) -> Key {
         self.key(Class::Receipt, 0, |name| _ = name.mark(Mark::Notified as u8).push(&counter.to_bytes()))
     }

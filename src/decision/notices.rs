@@ -1,42 +1,63 @@
 //! Queues a webhook when a remainder first falls below its threshold.
 
 use super::engine::Engine;
-use super::judge::Check;
 use super::names;
-use super::outcome::Decision;
+use super::outcome::{Decision, Outcome};
 use crate::clock::NEVER;
 use crate::descriptor::{Entry, Subject};
 use crate::limit::{Algorithm, Count, Counting, Meter};
-use crate::store::{Cells, Durability, Notice, PINNED, Record};
+use crate::store::{Cells, Durability, Hold, Key, Notice, Record};
 
 /// In each outbox. While one is full nothing is marked as notified, so the next call tries again.
 const MOST_NOTICES: usize = 256;
 
+impl Decision<'_> {
+    /// The notice that a check's limit would send. Until it is queued, its id is its counter's.
+    pub(super) fn draft_notice(&self, Outcome { applied, check }: Outcome<'_>, counter: Key) -> Option<Notice> {
+        let below = check.watch.as_ref()?.below;
+        let mut room = Subject::MOST_BYTES;
+        let mut fitting = |length: usize| {
+            let taken = length.min(room);
+            room -= taken;
+            ..taken
+        };
+        let steps = self.parts[check.descriptor].found.steps.iter();
+        let entries = steps.map(|step| Entry {
+            key: &step.key[fitting(step.key.len())],
+            value: &step.value[fitting(step.value.len())],
+        });
+        let subject =
+            Subject { domain: String::from_utf8_lossy(self.call.domain).into_owned(), entries: entries.collect() };
+        let (id, rule) = (counter.short().get(), applied.label().to_owned());
+        Some(Notice { id, subject, rule, below, remaining: 0, at: 0, attempts: 0, due: 0 })
+    }
+}
+
 impl Engine {
-    /// A failure changes nothing, so the next call that is charged tries again.
     pub(super) async fn queue_notices(&self, decision: &Decision<'_>) {
-        for outcome in decision.outcomes().filter(|outcome| outcome.check.verdict.crossed) {
-            let Check { meter, cell, watch: Some(watch), .. } = outcome.check else { continue };
-            let steps = &decision.parts[outcome.check.descriptor].found.steps;
-            let notice = Notice {
-                id: fastrand::u64(..),
-                subject: Subject {
-                    domain: String::from_utf8_lossy(decision.call.domain).into_owned(),
-                    entries: steps.iter().map(|step| Entry { key: step.key, value: &step.value }).collect(),
-                },
-                rule: outcome.applied.label().to_owned(),
-                below: watch.below,
-                remaining: 0,
-                at: 0,
-                attempts: 0,
-                due: 0,
-            };
-            let key = |cell: usize| decision.judge.wants.list()[cell].key;
-            let outbox = names::outbox(self.store().secret(), key(*cell).short().get());
-            let keys = [key(*cell), outbox].into_iter().chain(watch.flag.map(key));
-            let meter = meter.clone();
-            _ = self.store().update(keys, move |cells| queue(cells, &meter, &notice)).await;
+        for (outcome, counter) in decision.counters().filter(|(outcome, _)| outcome.check.verdict.crossed) {
+            if let Some(draft) = decision.draft_notice(outcome, counter) {
+                self.queue_notice(counter, &outcome.check.meter, draft).await;
+            }
         }
+    }
+
+    /// For what settling a hold has charged. The drafts were made when it was reserved.
+    pub(super) async fn queue_drafts(&self, hold: &Hold, drafts: &[Notice]) {
+        for draft in drafts {
+            if let Some(part) = hold.parts.iter().find(|part| part.key.short().get() == draft.id) {
+                self.queue_notice(part.key, &part.meter, draft.clone()).await;
+            }
+        }
+    }
+
+    /// A failure changes nothing, so the next call that is charged tries again.
+    async fn queue_notice(&self, counter: Key, meter: &Meter, draft: Notice) {
+        let names = self.names(draft.subject.domain.as_bytes());
+        let flag = (!meter.algorithm.is_balance()).then(|| names.notified(counter));
+        let keys = [counter, names::outbox(self.store().secret(), draft.id)].into_iter().chain(flag);
+        let (meter, notice) = (meter.clone(), Notice { id: fastrand::u64(..), ..draft });
+        _ = self.store().update(keys, move |cells| queue(cells, &meter, &notice)).await;
     }
 }
 
@@ -47,19 +68,20 @@ fn queue(cells: &mut Cells, meter: &Meter, notice: &Notice) {
     let (remaining, reset) = (usage.remaining(meter), usage.reset(meter, now));
     let notified = usage.balance().map(|balance| balance.notified);
     let notified = notified.unwrap_or_else(|| cells[2].count().is_some());
-    let mut notices = if let Record::Outbox(notices) = cells[1].record() { notices.clone() } else { Vec::new() };
     let no_room = cells.cells.iter().any(|cell| cell.no_room());
-    if notified || remaining >= notice.below || notices.len() >= MOST_NOTICES || no_room {
+    if notified || remaining >= notice.below || cells[1].record().notices().len() >= MOST_NOTICES || no_room {
         return;
     }
+    // A flag may be evicted, which at worst repeats a webhook. Pinned, flags could crowd out idempotency records.
     match meter.algorithm {
         Algorithm::Balance { .. } => {
             cells[0].change_usage(meter, |usage| usage.balance_mut().map(|balance| balance.notified = true));
             cells.durability = Durability::Records;
         }
-        Algorithm::FixedWindow(_) => cells[2].set_count(Count { used: 1, end: now + reset.unwrap_or(0) }, PINNED),
-        _ => cells[2].set_count(Count { used: 1, end: now + meter.length() }, PINNED),
+        Algorithm::FixedWindow(_) => cells[2].set_count(Count { used: 1, end: now + reset.unwrap_or(0) }, 0),
+        _ => cells[2].set_count(Count { used: 1, end: now + meter.length() }, 0),
     }
+    let mut notices = cells[1].record().notices().to_vec();
     notices.push(Notice { remaining, at: now, ..notice.clone() });
     cells[1].set(Record::Outbox(notices), NEVER);
 }

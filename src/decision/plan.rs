@@ -14,6 +14,9 @@ use crate::limit::{Algorithm, Meter, Window};
 use crate::rules::{Domain, Limit, Match, Node};
 use crate::store::Key;
 
+/// The label of a limit that came with the call.
+pub const CALL_OVERRIDE: &str = "call_override";
+
 /// What became of one descriptor in the rules.
 #[derive(Debug)]
 pub struct Part<'a> {
@@ -43,7 +46,7 @@ pub struct Applied<'a> {
 
 impl<'a> Applied<'a> {
     pub fn label(&self) -> &'a str {
-        self.limit.map_or("call_override", |limit| &limit.label)
+        self.limit.map_or(CALL_OVERRIDE, |limit| &limit.label)
     }
 }
 
@@ -129,7 +132,7 @@ impl Engine {
             };
             let (names, wants) = (context.names, &mut decision.judge.wants);
             let key = names.counter(&found.steps, &meter.algorithm, limit.is_some());
-            let spends = limit.filter(|_| cost > 0 && !descriptor.refund);
+            let spends = limit.filter(|_| (cost > 0 || context.reserving) && !descriptor.refund);
             let idempotency_key = context.idempotency_key.filter(|_| spends.is_some_and(|limit| limit.idempotent));
             let check = Check {
                 descriptor: position,

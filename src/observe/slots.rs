@@ -7,6 +7,7 @@ use ahash::AHashMap;
 use parking_lot::Mutex;
 
 use super::paths::{self, OTHER, Path};
+use crate::decision::CALL_OVERRIDE;
 use crate::descriptor::Printable;
 use crate::limit::Algorithm;
 use crate::rules::{Domain, Limit, Node, RuleSet, Step};
@@ -42,7 +43,7 @@ pub(super) struct Policy {
 
 impl Owner {
     fn of_domain(domain: &Domain) -> Self {
-        Self::unlisted(&domain.name, "call_override")
+        Self::unlisted(&domain.name, CALL_OVERRIDE)
     }
 
     fn unlisted(domain: &str, label: &str) -> Self {

@@ -1,4 +1,4 @@
-//! What a store keeps under a key. These types are stored through serde, so changing one needs a new format version.
+//! What a store keeps under a key. Changing a type that is serialised needs a new format version.
 
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
@@ -18,8 +18,14 @@ pub enum Record {
     Outbox(Vec<Notice>),
 }
 
+impl Record {
+    pub fn notices(&self) -> &[Notice] {
+        if let Self::Outbox(notices) = self { notices } else { &[] }
+    }
+}
+
 /// A record with what a store needs to know in order to forget it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stored {
     pub record: Record,
     /// From this moment it reads as empty.
@@ -40,6 +46,31 @@ pub struct Hold {
     pub shortfall: Option<u64>,
 }
 
+impl Hold {
+    /// What is left for each counter.
+    pub fn undrawn(&self) -> Vec<(Key, u64)> {
+        let mut parts: Vec<_> = self.parts.iter().map(|part| (part.key, part.undrawn())).collect();
+        parts.sort_unstable();
+        let total = |same: &[(Key, u64)]| (same[0].0, same.iter().map(|part| part.1).fold(0, u64::saturating_add));
+        parts.chunk_by(|one, next| one.0 == next.0).map(total).collect()
+    }
+
+    /// Notes a call's cost. What the hold lacked was paid by `top_up`, and joins it so that settling does not charge
+    /// that again.
+    pub fn draw(&mut self, key: Key, mut cost: u64, top_up: Option<Charge>) {
+        let mut parts = self.parts.iter_mut().filter(|part| part.key == key).peekable();
+        while let Some(part) = parts.next() {
+            if let Some(charge) = top_up.filter(|_| parts.peek().is_none()) {
+                part.reserved = part.reserved.max(part.drawn.saturating_add(cost));
+                part.charge.credit = part.charge.credit.saturating_add(charge.credit);
+            }
+            let drawn = part.undrawn().min(cost);
+            part.drawn += drawn;
+            cost -= drawn;
+        }
+    }
+}
+
 /// A hold's share of one counter or balance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HoldPart {
@@ -52,6 +83,12 @@ pub struct HoldPart {
     /// Once settled, the true cost.
     pub drawn: u64,
     pub charge: Charge,
+}
+
+impl HoldPart {
+    fn undrawn(&self) -> u64 {
+        self.reserved.saturating_sub(self.drawn)
+    }
 }
 
 /// What the admin service has set for one subject. Calls read it, so its names are inline, which spares cache misses.
@@ -95,7 +132,7 @@ pub struct Notice {
 }
 
 /// What a transaction did to one record.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub key: Key,
     pub before: Stored,
@@ -113,13 +150,16 @@ impl Change {
             }
             (Record::Hold(now), Record::Hold(before), Record::Hold(after)) => {
                 for ((now, before), after) in now.parts.iter_mut().zip(&before.parts).zip(&after.parts) {
-                    now.drawn = now.drawn.saturating_sub(after.drawn.saturating_sub(before.drawn));
+                    let back =
+                        |now: &mut u64, before, after: u64| *now = now.saturating_sub(after.saturating_sub(before));
+                    back(&mut now.drawn, before.drawn, after.drawn);
+                    back(&mut now.reserved, before.reserved, after.reserved);
+                    back(&mut now.charge.credit, before.charge.credit, after.charge.credit);
                 }
             }
             (Record::Outbox(now), before, Record::Outbox(after)) => {
                 let has = |notices: &[Notice], id| notices.iter().any(|notice| notice.id == id);
-                let before = if let Record::Outbox(before) = before { &before[..] } else { &[] };
-                now.retain(|notice| has(before, notice.id) || !has(after, notice.id));
+                now.retain(|notice| has(before.notices(), notice.id) || !has(after, notice.id));
             }
             _ => {}
         }

@@ -4,6 +4,8 @@ use std::future::pending;
 use std::time::Duration;
 
 use cupo::clock::{DAY, HOUR, MINUTE, SECOND};
+use cupo::proto::cupo::holds_client::HoldsClient;
+use cupo::proto::cupo::{ReserveRequest, SettleRequest};
 use http::{Request, Response};
 use ring::hmac;
 use rustix::process::Signal;
@@ -11,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::harness::{Backend, Cupo, InProcess, NOON, admin, admin_ok, soon};
+use crate::harness::{Backend, Cupo, InProcess, NOON, admin, admin_ok, request, soon};
 
 struct Receiver {
     rules: String,
@@ -157,4 +159,30 @@ async fn a_receiver_that_hangs_holds_up_no_call_and_gets_a_bounded_number_at_onc
     }
     server.clock.advance(MINUTE);
     assert!(receiver.is_quiet().await);
+}
+
+#[tokio::test]
+async fn settling_above_the_estimate_sends_it() {
+    let mut receiver = Receiver::start(Some(200)).await;
+    let server = InProcess::start(&receiver.rules).await;
+    admin_ok(&server.addresses, "AddCredit", json!({"domain": "d", "descriptor": "account=a", "amount": 9})).await;
+    let mut holds = HoldsClient::new(server.client().await.0);
+    for (descriptor, rule, remaining) in [("account=a;cost=1", "credit", 3), ("user=a;cost=0", "daily", 0)] {
+        let (domain, hold_id, descriptors) = ("d".to_owned(), rule.to_owned(), request("d", &[descriptor]).descriptors);
+        let reserve =
+            ReserveRequest { domain: domain.clone(), hold_id: hold_id.clone(), descriptors, ..Default::default() };
+        holds.reserve(reserve).await.unwrap();
+        holds.settle(SettleRequest { domain, hold_id, cost: Some(6), ..Default::default() }).await.unwrap();
+        let event = receiver.next_event().await;
+        assert_eq!((&event["rule"], &event["remaining"]), (&json!(rule), &json!(remaining)));
+    }
+}
+
+#[tokio::test]
+async fn a_long_descriptor_is_cut() {
+    let mut receiver = Receiver::start(Some(200)).await;
+    let server = InProcess::start(&receiver.rules).await;
+    let descriptor = format!("user={};cost=3", "x".repeat(60_000));
+    assert_eq!(server.client().await.repeat(1, "d", &[&descriptor]).await, "OK");
+    assert_eq!(receiver.next_event().await["entries"][0]["value"], "x".repeat(2048 - "user".len()));
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::settings::MOST_OVERRIDES;
-use super::subject::{MOST_SUBJECT_BYTES, MOST_SUBJECT_ENTRIES};
+use super::subject::MOST_SUBJECT_ENTRIES;
 use crate::decision::MOST_ENTRIES;
+use crate::descriptor::Subject;
 use crate::rules::excerpt;
 use crate::store::StoreError;
 use crate::store::memory::MOST_SHAPES;
@@ -32,7 +33,7 @@ pub enum ControlError {
     NoAmount,
     #[error("a descriptor has at most {MOST_ENTRIES} entries")]
     TooManyEntries,
-    #[error("a subject has at most {MOST_SUBJECT_ENTRIES} entries and {MOST_SUBJECT_BYTES} bytes")]
+    #[error("a subject has at most {MOST_SUBJECT_ENTRIES} entries and {} bytes", Subject::MOST_BYTES)]
     SubjectTooLarge,
     #[error("a subject has at most {MOST_OVERRIDES} overrides")]
     TooManyOverrides,

@@ -1,6 +1,5 @@
 //! Lists what operators have set, a page at a time.
 
-use super::subject::normalised;
 use super::{Control, ControlError, Setting};
 use crate::clock::Millis;
 use crate::descriptor::{Entries, Subject};
@@ -80,7 +79,7 @@ impl Control<'_> {
     /// A domain that the rules have dropped can be listed while it has assignments.
     fn checked(&self, filter: Filter) -> Result<Filter, ControlError> {
         match self.domain(&filter.domain) {
-            Ok(domain) => Ok(Filter { containing: normalised(domain, &filter.containing), ..filter }),
+            Ok(domain) => Ok(Filter { containing: domain.normalised(&filter.containing), ..filter }),
             Err(_) if self.engine.store().table().shapes().iter().any(|it| it.domain == filter.domain) => Ok(filter),
             Err(error) => Err(error),
         }

@@ -15,17 +15,13 @@ pub struct Claim {
     outbox: Key,
 }
 
-fn notices(cell: &Cell) -> &[Notice] {
-    if let Record::Outbox(notices) = cell.record() { notices } else { &[] }
-}
-
 impl Control<'_> {
     /// Takes up to `most` notices that are due.
     pub async fn claim_notices(&self, most: usize, lease: Millis) -> Result<Vec<Claim>, StoreError> {
         let store = self.engine.store();
         let all = (0..OUTBOXES).map(|number| names::outbox(store.secret(), number));
         let with_work = |cells: &mut Cells| -> Vec<Key> {
-            let has_work = |cell: &&Cell| notices(cell).iter().any(|notice| notice.due <= cells.now);
+            let has_work = |cell: &&Cell| cell.record().notices().iter().any(|notice| notice.due <= cells.now);
             cells.cells.iter().filter(has_work).map(Cell::key).collect()
         };
         let mut outboxes = store.update(all, with_work).await?;
@@ -51,7 +47,7 @@ impl Control<'_> {
         let release = move |cells: &mut Cells| {
             // A failing disk is no reason to send it again from this process.
             cells.durability = if cells.can_save { Durability::Records } else { Durability::Later };
-            let mut notices = notices(&cells[0]).to_vec();
+            let mut notices = cells[0].record().notices().to_vec();
             let Some(position) = notices.iter().position(|notice| notice.id == id) else { return };
             match retry_after {
                 Some(wait) => notices[position].due = cells.now + wait,
@@ -74,7 +70,7 @@ impl Control<'_> {
 }
 
 fn claim(cells: &mut Cells, most: usize, lease: Millis) -> Result<Vec<Notice>, StoreError> {
-    let (now, mut notices, mut taken) = (cells.now, notices(&cells[0]).to_vec(), Vec::new());
+    let (now, mut notices, mut taken) = (cells.now, cells[0].record().notices().to_vec(), Vec::new());
     for notice in notices.iter_mut().filter(|notice| notice.due <= now).take(most) {
         (notice.attempts, notice.due) = (notice.attempts + 1, now + lease);
         taken.push(notice.clone());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::credit::Account;
-use super::subject::{check_storable, examples, limits, normalised, quoted, sorted};
+use super::subject::{check_storable, examples, limits, quoted, sorted};
 use super::{Control, ControlError, make_durable};
 use crate::clock::Millis;
 use crate::descriptor::Subject;
@@ -89,7 +89,7 @@ impl Control<'_> {
         take: impl Fn(&mut Assignment) -> bool + Clone + Send + 'static,
     ) -> Result<Subject, ControlError> {
         let domain = self.domain(&subject.domain);
-        let normal = domain.as_ref().ok().map(|domain| normalised(domain, &subject.entries));
+        let normal = domain.as_ref().ok().map(|domain| domain.normalised(&subject.entries));
         let spellings = [subject.entries.clone()].into_iter().chain(normal);
         let mut keys: Vec<_> =
             spellings.map(|entries| self.assignment_key(&sorted(&subject.domain, entries))).collect();
@@ -228,7 +228,7 @@ fn covered(
         let (limit, subject) = (describe()?, quoted(&subject.entries));
         return Err(ControlError::NeverMet { limit, subject, examples: examples(domain, wanted) });
     }
-    Ok(sorted(&domain.name, normalised(domain, &subject.entries)))
+    Ok(sorted(&domain.name, domain.normalised(&subject.entries)))
 }
 
 fn live_assignment(cell: &Cell, now: Millis) -> Option<Assignment> {

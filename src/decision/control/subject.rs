@@ -6,7 +6,6 @@ use crate::rules::{Domain, Limit, NOT_AN_ADDRESS, excerpt, parse_address};
 use crate::store::Key;
 
 pub(super) const MOST_SUBJECT_ENTRIES: usize = 16;
-pub(super) const MOST_SUBJECT_BYTES: usize = 2048;
 const MOST_EXAMPLES: usize = 5;
 
 impl Control<'_> {
@@ -33,11 +32,6 @@ pub(super) fn examples(domain: &Domain, wanted: &dyn Fn(&Limit) -> bool) -> Stri
     found.iter().map(|descriptor| format!("`{}`", excerpt(descriptor))).collect::<Vec<_>>().join(" or ")
 }
 
-/// In the order given.
-pub(super) fn normalised(domain: &Domain, entries: &Entries) -> Entries {
-    Entries(entries.iter().map(|entry| (entry.key.to_vec(), domain.normalise(entry).into_owned())).collect())
-}
-
 pub(super) fn sorted(domain: &str, mut entries: Entries) -> Subject {
     entries.0.sort_unstable();
     Subject { domain: domain.to_owned(), entries }
@@ -47,7 +41,7 @@ pub(super) fn sorted(domain: &str, mut entries: Entries) -> Subject {
 /// everyone without one, or a block into its first client.
 pub(super) fn check_storable(domain: &Domain, entries: &Entries) -> Result<(), ControlError> {
     let bytes: usize = entries.iter().map(|entry| entry.key.len() + entry.value.len()).sum();
-    if entries.0.len() > MOST_SUBJECT_ENTRIES || bytes > MOST_SUBJECT_BYTES {
+    if entries.0.len() > MOST_SUBJECT_ENTRIES || bytes > Subject::MOST_BYTES {
         return Err(ControlError::SubjectTooLarge);
     }
     let changes_meaning = |entry: &Entry<'_>| {

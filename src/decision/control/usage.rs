@@ -1,6 +1,6 @@
 //! Reads and resets the limits of one descriptor.
 
-use super::subject::{normalised, quoted};
+use super::subject::quoted;
 use super::{Control, ControlError, make_durable};
 use crate::clock::Millis;
 use crate::decision::wants::Wants;
@@ -134,7 +134,7 @@ impl Control<'_> {
             met.iter().zip(&cells.cells).map(|(met, cell)| met.standing(cell, cells.now)).collect()
         };
         let limits = if keys.is_empty() { Vec::new() } else { self.engine.store().update(keys, read).await? };
-        Ok(Report { descriptor: normalised(self.domain(&descriptor.domain)?, &descriptor.entries), kind, limits })
+        Ok(Report { descriptor: self.domain(&descriptor.domain)?.normalised(&descriptor.entries), kind, limits })
     }
 
     /// Resets all of the descriptor's limits, or the one called `rule`.

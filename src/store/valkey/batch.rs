@@ -175,7 +175,7 @@ impl Batch {
         }
         transaction.run(&mut cells);
 
-        if may_spend && let Some(spend) = spend_in(&cells) {
+        if may_spend && let Some(spend) = spend_in(&cells, self.in_parts) {
             self.spends.push((position, spend));
         }
         if transaction.is_lasting_refusal() && cells.cells.iter().all(|cell| !cell.changed) {
@@ -197,10 +197,12 @@ impl Batch {
     }
 }
 
-/// Counters are left out: the call may have gone ahead on a local count, and they lie in other slots.
-fn spend_in(cells: &Cells) -> Option<Spend> {
-    let changes: Spend = cells.changes().filter(|change| !change.key.class().is_counter()).collect();
-    (cells.durability > Durability::Later || changes.iter().any(makes_hold)).then_some(changes)
+/// Counters are left out where the call may have gone ahead on a local count, or they lie in other slots.
+fn spend_in(cells: &Cells, in_parts: bool) -> Option<Spend> {
+    let mut changes: Spend = cells.changes().collect();
+    let reserves = changes.iter().any(makes_hold);
+    changes.retain(|change| !change.key.class().is_counter() || (reserves && !in_parts));
+    (cells.durability > Durability::Later || reserves).then_some(changes)
 }
 
 pub(super) fn makes_hold(change: &Change) -> bool {

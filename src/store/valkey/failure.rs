@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::RedisError;
+use redis::{ErrorKind, RedisError};
 
 use super::layout::FORMAT;
 use crate::net::TlsError;
@@ -10,7 +10,7 @@ use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error(transparent)]
+    #[error("{}", server_fault(.0))]
     Server(#[from] RedisError),
     #[error("no answer within {0:?}")]
     Silent(Duration),
@@ -34,6 +34,13 @@ pub enum Failure {
     BracesInPrefix,
     #[error("cannot start the store's thread: {0}")]
     Thread(std::io::Error),
+}
+
+fn server_fault(error: &RedisError) -> String {
+    match error.kind() {
+        ErrorKind::Parse => "the reply is not Valkey's or Redis's; check the port, and whether it needs TLS".into(),
+        _ => error.to_string(),
+    }
 }
 
 impl From<&Failure> for StoreError {

@@ -13,6 +13,8 @@ use crate::harness::request;
 on_every_store!(
     a_hold_is_all_or_nothing_and_calls_draw_on_it_until_it_is_spent,
     a_cost_above_what_the_hold_has_left_takes_only_the_rest_from_the_counter,
+    a_call_draws_on_every_part_that_covers_its_counter,
+    a_hold_on_a_limit_with_a_webhook_is_settled_like_any_other,
     settling_returns_or_charges_the_difference_once,
     nothing_goes_back_to_a_later_window_or_from_an_expired_hold,
     a_balance_pays_what_it_can_and_reports_the_rest,
@@ -64,8 +66,18 @@ async fn a_cost_above_what_the_hold_has_left_takes_only_the_rest_from_the_counte
     stage.expect(&["account=a;cost=11", "cupo.hold=h"], "OVER").await;
     let reply = stage.ask(&["k=a;cost=7", "account=a;cost=7", "cupo.hold=h"]).await;
     assert_eq!(reply.statuses(), ["OK 3/10", "OK 3/10", "OK"]);
+    stage.expect(&["k=a", "account=a", "cupo.hold=h"], "OK").await;
+    let settled = stage.settle("h", Some(8)).await.unwrap();
+    assert!(settled.settlements.iter().all(|part| (part.reserved, part.remaining) == (8, 2)), "{settled:?}");
+}
+
+async fn a_call_draws_on_every_part_that_covers_its_counter(backend: Backend) {
+    let stage = Stage::new(backend, RULES).await;
+    stage.reserve("h", &["day=a;cost=50", "day=a;cost=50"]).await.unwrap();
+    stage.expect(&["day=a;cost=60", "cupo.hold=h"], "OK").await;
     let settled = stage.settle("h", None).await.unwrap();
-    assert!(settled.settlements.iter().all(|part| (part.cost, part.remaining) == (5, 3)), "{settled:?}");
+    assert_eq!(settled.settlements.iter().map(|part| part.cost).collect::<Vec<_>>(), [50, 10]);
+    assert_eq!(stage.remaining("day=a").await, 40);
 }
 
 async fn settling_returns_or_charges_the_difference_once(backend: Backend) {
@@ -111,4 +123,11 @@ async fn parallel_holds_cannot_spend_the_same_tokens(backend: Backend) {
     let replies = join_all((0..20).map(|_| stage.reserve("", &["day=a;cost=30", "account=a;cost=1"]))).await;
     assert_eq!(replies.iter().filter(|reply| reply.as_ref().unwrap().admitted()).count(), 3);
     assert_eq!(stage.remaining("account=a").await, 7);
+}
+
+async fn a_hold_on_a_limit_with_a_webhook_is_settled_like_any_other(backend: Backend) {
+    let limit = "{unit: day, requests_per_unit: 10, notify: {below: 1, url: 'http://127.0.0.1:1/'}}";
+    let stage = Stage::new(backend, &format!("descriptors: [{{key: k, rate_limit: {limit}}}]")).await;
+    stage.reserve("h", &["k=a;cost=2"]).await.unwrap();
+    assert_eq!(stage.settle("h", Some(6)).await.unwrap().settlements[0].remaining, 4);
 }

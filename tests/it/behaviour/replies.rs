@@ -117,3 +117,35 @@ async fn new_keys_share_an_overflow_counter_when_only_blocked_clients_are_left()
     stage.wait(cupo::clock::HOUR);
     stage.expect(&["k=z"], "OK*2 OVER").await;
 }
+
+#[tokio::test]
+async fn questions_and_refunds_reach_the_overflow_counter() {
+    let rules = "
+    descriptors:
+      - {key: k, rate_limit: {unit: hour, requests_per_unit: 2}}
+      - {key: slot, rate_limit: {algorithm: concurrency, max_in_flight: 1}}";
+    let stage = Stage::with(Backend::Memory, rules, |settings| settings.table.max_counters = 20).await;
+    for number in 0..20 {
+        stage.expect(&[&format!("k={number}")], "OK*2 OVER").await;
+    }
+    for (descriptors, expected) in [
+        (&["slot=x", "cupo.request_id=1"][..], "OK"),
+        (&["slot=x", "cupo.request_id=2"], "OVER"),
+        (&["slot=x;refund=1", "cupo.request_id=1"], "OK"),
+        (&["slot=x", "cupo.request_id=2"], "OK"),
+        (&["k=x;cost=0"], "OK"),
+        (&["k=x;cost=500"], "OVER"),
+        (&["k=x;cost=0"], "OVER"),
+    ] {
+        stage.expect(descriptors, expected).await;
+    }
+}
+
+#[tokio::test]
+async fn repeats_within_one_call_are_free_ten_times_too() {
+    let rules = "descriptors: [{key: k, rate_limit: {unit: hour, requests_per_unit: 100, idempotent: true}}]";
+    let stage = Stage::new(Backend::Memory, rules).await;
+    stage.expect(&["k=a", "cupo.idempotency_key=1"], "OK").await;
+    stage.expect(&[&["k=a"; 15][..], &["cupo.idempotency_key=1"]].concat(), "OK").await;
+    assert_eq!(stage.remaining("k=a").await, 94);
+}

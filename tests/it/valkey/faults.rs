@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use cupo::proto::cupo::ReserveRequest;
+use cupo::proto::cupo::holds_client::HoldsClient;
 use cupo::proto::ratelimit::rate_limit_response::Code;
 use futures_util::future::join_all;
 use rustix::process::Signal;
@@ -58,6 +60,7 @@ async fn each_policy_answers_while_the_server_is_paused() {
         assert_eq!(client.repeat(1, "d", &["credit=a"]).await, "OVER");
         assert_eq!(client.repeat(2, "allow", &["k=a"]).await, "OK*2");
         assert_eq!(client.repeat(1, "deny", &["k=a"]).await, "OVER");
+        assert_eq!(client.repeat(1, "deny", &["k=a;refund=1"]).await, "OK");
         assert_eq!(client.send(request("strict", &["k=a"])).await.unwrap_err().code(), tonic::Code::Unavailable);
         server.program.signal(Signal::CONT);
         until_exact(&client).await;
@@ -86,6 +89,24 @@ async fn a_spend_that_timed_out_but_reached_the_server_is_reversed() {
         until_exact(&client).await;
         assert_eq!(client.remaining("d", "credit=a").await, 8);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server"]
+async fn a_reservation_that_timed_out_but_reached_the_server_leaves_no_charge() {
+    let server = Valkey::start().await;
+    let mut replica = hasty_replica(&server.url(), &[]).await;
+    let client = replica.client().await;
+    assert_eq!(client.repeat(2, "strict", &["k=a"]).await, "OK*2");
+    server.program.signal(Signal::STOP);
+    let descriptors = request("strict", &["k=a;cost=90", "k=new;cost=90"]).descriptors;
+    let reserve = ReserveRequest { domain: "strict".into(), descriptors, ..Default::default() };
+    assert_eq!(HoldsClient::new(client.0.clone()).reserve(reserve).await.unwrap().into_inner().hold_id, "");
+    server.program.signal(Signal::CONT);
+    replica.program.wait_for_line("reversed spends").await;
+    until_exact(&client).await;
+    assert_eq!(client.remaining("strict", "k=a").await, 999_998);
+    assert_eq!(client.remaining("strict", "k=new").await, 1_000_000);
 }
 
 #[tokio::test]
