@@ -17,7 +17,7 @@ use super::budget::{Awaiting, Exhausted, Reservation};
 /// The largest gRPC message or HTTP body accepted.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// The flag and length in front of a gRPC message.
-const GRPC_PREFIX_BYTES: usize = 5;
+pub const GRPC_PREFIX_BYTES: usize = 5;
 
 /// A request's body. Pass it to a tonic service, or read it with [`Body::bytes`].
 pub struct Body(State);

@@ -24,7 +24,8 @@ pub struct Peer {
 /// Answers requests.
 ///
 /// The future stays on the connection's thread, so it need not be `Send` and must not block. It is dropped wherever
-/// it is waiting if the client gives up or the server runs out of room for waiting calls.
+/// it is waiting if the connection ends or the server runs out of room for waiting calls. A client that gives up has it
+/// dropped too, except for a gRPC call that arrived whole.
 pub trait Handler: Send + Sync + 'static {
     type Body: http_body::Body<Data = Bytes, Error: Into<StdError>> + Unpin + 'static;
 

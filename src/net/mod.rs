@@ -19,7 +19,7 @@ mod web;
 mod workers;
 
 pub use address::{Address, AddressError};
-pub use body::{Body, BodyError, MAX_MESSAGE_BYTES};
+pub use body::{Body, BodyError, GRPC_PREFIX_BYTES, MAX_MESSAGE_BYTES};
 pub use client::{ConnectError, connect, root_cause};
 pub use counters::{Counters, Event};
 pub use grpc::StepAside;

@@ -1,12 +1,12 @@
 //! HTTP/1.1 and HTTP/2 through hyper, for the listeners that serve more than gRPC.
 
 use std::cell::Cell;
-use std::convert::Infallible;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
 use http::{Request, Response};
 use http_body::Body as _;
 use http_body_util::BodyExt;
@@ -17,11 +17,13 @@ use hyper_util::server::conn::auto::Builder;
 use tokio::time::{sleep, timeout};
 use tonic::codegen::StdError;
 
-use super::body::{Body, Source};
-use super::budget::footprint;
+use super::body::{Body, BodyError, Source};
+use super::budget::{Awaiting, footprint};
 use super::options::{MAX_HEADER_BYTES, MAX_STREAMS, WINDOW_BYTES};
 use super::session::{Failure, Session};
 use super::{Handler, Limits, Stream};
+
+const LONGEST_UNRESERVED_REPLY: usize = 4096;
 
 pub(super) async fn serve<H: Handler>(
     stream: Box<dyn Stream>,
@@ -91,7 +93,7 @@ impl<H: Handler> OpenRequest<H> {
     async fn answer(
         self,
         request: Request<Incoming>,
-    ) -> Result<Response<impl http_body::Body<Data = Bytes, Error = StdError>>, Infallible> {
+    ) -> Result<Response<impl http_body::Body<Data = Bytes, Error = StdError>>, BodyError> {
         let Shared { session, handler, .. } = &*self.0;
         let request = if request.body().is_end_stream() {
             request.map(|_| Body::from(Bytes::new()))
@@ -100,10 +102,15 @@ impl<H: Handler> OpenRequest<H> {
             request.map(|body| session.body(Source::Hyper(body), overhead))
         };
         let response = H::handle(handler, request, &session.peer).await;
+        // A client may ask for many long replies and read none. An error here ends the stream or the connection.
+        let stated = || response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+        let length = response.body().size_hint().exact().or_else(stated).unwrap_or(0) as usize;
+        let mut reservation = (length > LONGEST_UNRESERVED_REPLY).then(|| session.account.reservation());
+        reservation.iter_mut().try_for_each(|reservation| reservation.grow_to(length, Awaiting::Client))?;
         Ok(response.map(|body| {
             body.map_err(move |error| {
                 // The body owns this closure, so a streamed reply stays open until it ends.
-                let _open = &self;
+                let _open = (&self, &reservation);
                 error.into()
             })
         }))

@@ -120,6 +120,13 @@ impl Observer {
         }
     }
 
+    /// For a request that could not be made into a call.
+    pub fn record_invalid(&self, unknown_domain: Option<&[u8]>) {
+        let mut recorder = self.recorder();
+        recorder.batch.events[Event::InvalidCall] += 1;
+        unknown_domain.into_iter().for_each(|name| recorder.count_unknown_domain(name));
+    }
+
     pub fn record_settlement(&self, settled: &Settled) {
         if !settled.repeated {
             let events = &mut self.recorder().batch.events;

@@ -232,7 +232,7 @@ impl Recorder {
         }
     }
 
-    fn count_unknown_domain(&mut self, name: &[u8]) {
+    pub fn count_unknown_domain(&mut self, name: &[u8]) {
         let (name, batch) = (paths::clipped(name), &mut *self.batch);
         if let Some(calls) = batch.unknown_domains.get_mut(name) {
             *calls += 1;

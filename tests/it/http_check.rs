@@ -65,6 +65,23 @@ async fn a_mistake_in_the_gateway_is_named() {
         let answer = check(&server, target, &[]).await;
         assert!(answer.status == status && answer.body.contains(cause), "{answer:?}");
     }
+    let metrics = check(&server, "GET /metrics", &[]).await.body;
+    assert!(metrics.contains("cupo_calls_total{verdict=\"invalid\"} 5\n"), "{metrics}");
+    assert!(metrics.contains("cupo_unknown_domain_calls_total{domain=\"other"), "{metrics}");
+}
+
+#[tokio::test]
+async fn shadow_mode_admits_even_headers_that_contradict_each_other() {
+    let server = InProcess::start_with(RULES, |settings| settings.decisions.shadow_mode = true).await;
+    let headers = [("x-forwarded-uri", "/a"), ("x-original-uri", "/b")];
+    assert_eq!(check(&server, "GET /check/d", &headers).await.status, 200);
+}
+
+#[tokio::test]
+async fn a_path_in_the_query_of_a_url_without_one_is_not_exempt() {
+    let server = InProcess::start(RULES).await;
+    let answer = check(&server, "GET /check/d", &[("x-original-url", "https://a?next=/health")]).await;
+    assert_eq!(answer.header("ratelimit-remaining"), Some("1"));
 }
 
 #[tokio::test]

@@ -150,7 +150,8 @@ fn poll_slot<F: Future>(slot: &mut Slot<F>, cx: &mut Context<'_>) -> Poll<F::Out
     Poll::Ready(output)
 }
 
-/// A call that is waiting for its body, its handler or room for its reply. It ends early if the client resets it.
+/// A call that is waiting for its body, its handler or room for its reply. A reset ends it, unless its handler has
+/// the whole request: that may have charged the call, and must still count it and queue its webhook.
 pub(super) struct Waiting<F, B> {
     stage: Option<Stage<F, B>>,
     /// Bytes held for the request.
@@ -177,7 +178,7 @@ where
         while let Some(stage) = this.stage.take() {
             match stage {
                 Stage::Handling(mut slot, mut respond) => {
-                    if respond.poll_reset(cx).is_ready() {
+                    if matches!(this.awaiting, Awaiting::Client) && respond.poll_reset(cx).is_ready() {
                         break;
                     } else if let Poll::Ready(response) = poll_slot(&mut slot, cx) {
                         this.stage = Reply::begin(&mut respond, response).map(Stage::Replying);

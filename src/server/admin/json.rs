@@ -9,13 +9,10 @@ use prost_reflect::{DynamicMessage, MethodDescriptor};
 use tonic::{Code, Status};
 
 use super::{Answer, SERVICE_NAME};
-use crate::net::Body;
+use crate::net::{Body, GRPC_PREFIX_BYTES};
 use crate::proto_json;
 use crate::rules::excerpt;
 use crate::server::http::{Reply, reply};
-
-/// The flag and length in front of a gRPC message.
-const PREFIX_BYTES: usize = 5;
 
 pub(super) async fn bridge(request: Request<Body>, grpc: impl AsyncFnOnce(Request<Body>) -> Answer) -> Reply {
     translate(request, grpc).await.map_or_else(|status| failure(&status), |json| json_reply(StatusCode::OK, json))
@@ -36,7 +33,7 @@ async fn translate(request: Request<Body>, grpc: impl AsyncFnOnce(Request<Body>)
         return Err(status);
     }
     let internal = |error: &dyn std::error::Error| Status::internal(error.to_string());
-    let message = DynamicMessage::decode(method.output(), body.to_bytes().get(PREFIX_BYTES..).unwrap_or_default());
+    let message = DynamicMessage::decode(method.output(), body.to_bytes().get(GRPC_PREFIX_BYTES..).unwrap_or_default());
     proto_json::to_json(method.output(), &message.map_err(|error| internal(&error))?).map_err(|error| internal(&error))
 }
 
@@ -51,7 +48,7 @@ fn method(path: &str) -> Result<MethodDescriptor, Status> {
 
 fn framed(message: &DynamicMessage) -> Bytes {
     let message = message.encode_to_vec();
-    let mut frame = Vec::with_capacity(PREFIX_BYTES + message.len());
+    let mut frame = Vec::with_capacity(GRPC_PREFIX_BYTES + message.len());
     frame.put_u8(0);
     frame.put_u32(message.len() as u32);
     frame.extend(message);

@@ -53,8 +53,10 @@ impl AdminService {
     /// For the log line of a reset, which stores nothing that names the descriptor.
     fn masked(&self, Subject { domain, entries }: &Subject) -> String {
         let (rules, mut text) = (self.app.engine.rules(), format!("{} ", excerpt(domain)));
-        let shows = |key: &[u8]| rules.domain(domain.as_bytes()).is_some_and(|domain| domain.shows(key));
-        write_masked(&mut text, entries.iter(), self.app.engine.store().secret(), shows);
+        // Normalised, so that the fingerprints are those in the log of refusals.
+        let entries =
+            rules.domain(domain.as_bytes()).map_or_else(|| entries.clone(), |rules| rules.normalised(entries));
+        write_masked(&mut text, entries.iter(), self.app.engine.store().secret(), |_| false);
         text
     }
 

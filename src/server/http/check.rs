@@ -25,18 +25,24 @@ pub(super) async fn answer(app: &App, head: Parts, peer: &Peer) -> Reply {
     let name: Cow<'_, [u8]> = percent_decode_str(name).into();
     let rules = app.engine.rules();
     let Some(domain) = rules.domain(&name) else {
+        app.observer.record_invalid(Some(&name));
         return text(StatusCode::NOT_FOUND, format!("the rules have no domain `{}`\n", Printable(&name)));
+    };
+    let invalid = |reply| {
+        app.observer.record_invalid(None);
+        reply
     };
     let Some(from_request) = &domain.from_request else {
         let cause = format!("the domain `{}` needs a `from_request` section to answer here\n", Printable(&name));
-        return text(StatusCode::BAD_REQUEST, cause);
+        return invalid(text(StatusCode::BAD_REQUEST, cause));
     };
     let request = match Forwarded::read(&head, rest, peer) {
         Ok(request) => request,
-        Err(contradiction) => return refuse_unjudged(&contradiction, rest),
+        Err(_) if app.engine.options().shadow_mode => return invalid(Reply::default()),
+        Err(contradiction) => return invalid(refuse_unjudged(&contradiction, rest)),
     };
     let Some(deny_status) = deny_status(request.gateway_query) else {
-        return text(StatusCode::BAD_REQUEST, "`deny_status` must be a status from 400 to 599\n");
+        return invalid(text(StatusCode::BAD_REQUEST, "`deny_status` must be a status from 400 to 599\n"));
     };
 
     let mut values = Vec::with_capacity(256);

@@ -28,6 +28,7 @@ pub(super) async fn answer(app: &App, request: Request<Body>) -> Reply {
     let message = match request::read(&body) {
         Ok(message) => message,
         Err(error) => {
+            app.observer.record_invalid(None);
             let cause = error.to_string();
             let cause = Printable(&cause.as_bytes()[..cause.len().min(LONGEST_ERROR_BYTES)]);
             return text(StatusCode::BAD_REQUEST, format!("the body is not a RateLimitRequest in JSON: {cause}\n"));

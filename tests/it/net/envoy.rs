@@ -41,10 +41,10 @@ async fn envoy_keeps_its_connection_through_timeouts_and_idleness() {
         assert_eq!(join_all((0..100).map(|_| status(&envoy, "/hasty"))).await, [500; 100]);
     }
     assert!(server.script.started.load(SeqCst) > 0);
+    server.script.permits.add_permits(500 + 1);
     until(|| server.script.waiting() == 0).await;
 
     tokio::time::sleep(15 * SHORT).await;
-    server.script.permits.add_permits(1);
     assert_eq!(status(&envoy, "/patient").await, 429);
     assert_eq!(server.counters.total(Event::ConnectionOpened), 1);
 }

@@ -22,13 +22,12 @@ async fn a_storm_of_resets_leaves_the_connection_open() {
         client.reset(stream);
     }
     client.assert_served().await;
-    assert_eq!(server.script.waiting(), 0);
     // A call starts only if a read ends between it and its reset.
     assert!(server.counters.total(Event::CallShed) > 19_000);
 }
 
 #[tokio::test]
-async fn waiting_calls_are_dropped_when_reset_or_disconnected() {
+async fn waiting_calls_end_with_their_connection_and_grpc_calls_outlast_a_reset() {
     for protocol in PROTOCOLS {
         let server = Server::start(protocol);
         let mut client = RawClient::connect(&server).await;
@@ -37,7 +36,12 @@ async fn waiting_calls_are_dropped_when_reset_or_disconnected() {
         until(|| server.script.waiting() == 1000).await;
         streams[1..].iter().for_each(|&stream| client.reset(stream));
         client.assert_served().await;
-        until(|| server.script.waiting() == 1).await;
+        if protocol == Protocol::Grpc {
+            // One whose body came in a later read than its head does not.
+            assert!(server.script.waiting() > 900);
+        } else {
+            until(|| server.script.waiting() == 1).await;
+        }
         drop(client);
         until(|| server.script.waiting() == 0 && server.counters.open_connections() == 0).await;
     }
@@ -236,4 +240,22 @@ async fn running_out_of_file_descriptors_only_delays_new_connections() {
 
     drop(hoard);
     assert!(read_until_closed(&mut queued).await.starts_with("HTTP/1.1 200"));
+}
+
+#[tokio::test]
+async fn long_replies_that_nobody_reads_share_the_budget() {
+    let server = Server::limited(Protocol::Auto, Limits { max_buffered_bytes: 1_000_000, ..Default::default() });
+    let (client, connection) = h2::client::Builder::new()
+        .initial_window_size(0)
+        .handshake::<_, bytes::Bytes>(server.socket().await)
+        .await
+        .unwrap();
+    tokio::spawn(connection);
+    let mut unread = Vec::new();
+    for _ in 0..10 {
+        let request = http::Request::get("http://test/long").body(()).unwrap();
+        let (reply, _) = client.clone().ready().await.unwrap().send_request(request, true).unwrap();
+        unread.extend(reply.await);
+    }
+    assert_eq!((unread.len(), server.counters.total(Event::CallRefused)), (3, 7));
 }

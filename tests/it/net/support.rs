@@ -79,6 +79,9 @@ impl Handler for Routes {
                 Err(error) => text(error.http_status(), error.to_string()),
             };
         }
+        if path == "/long" {
+            return text(http::StatusCode::OK, "x".repeat(150_000));
+        }
         let mut response = if path.starts_with("/grpc.health") {
             let (reporter, health) = tonic_health::server::health_reporter();
             call_service(&health, request).await.map(|body| {
