@@ -13,10 +13,10 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
 use super::client_tls::ClientTlsFlags;
-use super::output::print;
+use super::output::{failure, print};
 use super::secrets::AdminToken;
 use crate::descriptor::{Entries, Printable};
-use crate::net::{self, Address};
+use crate::net::Address;
 use crate::proto::cupo::ListRequest;
 use crate::proto::cupo::admin_client::AdminClient;
 use crate::proto_json;
@@ -50,7 +50,7 @@ impl AdminAccess {
             headers.insert(AUTHORIZATION, value);
         }
         if let Some(actor) = self.actor.clone().or_else(|| std::env::var("USER").ok()) {
-            headers.insert(ACTOR_HEADER, HeaderValue::try_from(Printable(actor.as_bytes()).to_string())?);
+            headers.insert(ACTOR_HEADER, HeaderValue::from_bytes(Printable(actor.as_bytes()).to_string().as_bytes())?);
         }
         let channel = self.tls.connect(address).await?;
         Ok(AdminClient::with_interceptor(channel, Credentials(headers)).max_decoding_message_size(usize::MAX))
@@ -100,17 +100,11 @@ impl AdminFlags {
 /// The reply, or the error in words for people.
 pub(super) fn answer<T>(result: Result<Response<T>, Status>) -> io::Result<T> {
     result.map(Response::into_inner).map_err(|status| {
-        let message = Printable(status.message().as_bytes());
         io::Error::other(match status.code() {
-            Code::Unauthenticated => format!("{message} (see --admin-token-file and CUPO_ADMIN_TOKEN)"),
-            Code::Unimplemented => "this address does not serve the admin service; check --admin".to_owned(),
-            _ if let Some(cause) = status.source() => {
-                let cause = net::root_cause(cause);
-                format!("the admin service gave no answer: {cause}; check --admin, and whether it needs --tls")
+            Code::Unauthenticated => {
+                format!("{} (see --admin-token-file and CUPO_ADMIN_TOKEN)", Printable(status.message().as_bytes()))
             }
-            // What tonic makes of an HTTP reply that is not gRPC.
-            Code::Internal => format!("unexpected reply ({message}); check that --admin is the admin address"),
-            _ => message.to_string(),
+            _ => failure(&status, "the admin service", "--admin"),
         })
     })
 }

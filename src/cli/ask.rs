@@ -1,15 +1,14 @@
 //! `cupo ask`.
 
-use std::error::Error;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use super::Outcome;
 use super::client_tls::ClientTlsFlags;
-use super::output::{print, table};
+use super::output::{failure, print, table};
 use crate::descriptor::{Entries, Printable};
 use crate::limit::{Unit, Window, Zone};
-use crate::net::{self, Address};
+use crate::net::Address;
 use crate::proto::common::RateLimitDescriptor;
 use crate::proto::common::rate_limit_descriptor::Entry;
 use crate::proto::ratelimit::rate_limit_response::{Code, DescriptorStatus};
@@ -58,13 +57,7 @@ impl Args {
         let mut client = RateLimitServiceClient::new(self.tls.connect(&self.grpc).await?);
         let response = tokio::time::timeout(PATIENCE, client.should_rate_limit(self.request())).await;
         let response = response.map_err(|_| format!("{} gave no answer within {} s", self.grpc, PATIENCE.as_secs()))?;
-        let failed = |status: tonic::Status| match status.source() {
-            Some(cause) => {
-                let cause = net::root_cause(cause);
-                format!("{} gave no answer: {cause}; check --grpc, and whether it needs --tls", self.grpc)
-            }
-            None => format!("{}: {}", self.grpc, Printable(status.message().as_bytes())),
-        };
+        let failed = |status| format!("{}: {}", self.grpc, failure(&status, "the rate-limit service", "--grpc"));
         let response = response.map_err(failed)?.into_inner();
         if self.json {
             let descriptor = proto_json::descriptor("envoy.service.ratelimit.v3.RateLimitResponse");

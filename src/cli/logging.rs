@@ -11,7 +11,7 @@ use tracing_subscriber::prelude::*;
 #[command(next_help_heading = "Logs")]
 pub(super) struct Logging {
     /// The least level that is logged: error, warn, info, debug or off
-    #[arg(long, env = "CUPO_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(long, env = "CUPO_LOG_LEVEL", value_name = "LEVEL", default_value = "info", value_parser = level)]
     pub log_level: LevelFilter,
 
     /// Text for people, or one JSON object to a line
@@ -23,6 +23,15 @@ pub(super) struct Logging {
 pub(super) enum LogFormat {
     Text,
     Json,
+}
+
+/// Templates write an empty variable for one that is not set.
+fn level(text: &str) -> Result<LevelFilter, &'static str> {
+    if text.is_empty() {
+        Ok(LevelFilter::INFO)
+    } else {
+        text.parse().or(Err("expected error, warn, info, debug or off"))
+    }
 }
 
 impl Logging {

@@ -24,6 +24,7 @@ mod store_flags;
 mod tls_flags;
 mod top;
 mod usage;
+mod values;
 mod webhook_secret;
 mod xds_flags;
 
@@ -31,7 +32,8 @@ use std::error::Error;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// A rate-limit decision service for Envoy and other gateways
 #[derive(Parser)]
@@ -86,8 +88,18 @@ impl Command {
     }
 }
 
+/// Lets the variable of a switch say `1`, `True`, `off` and the like.
+fn with_lenient_switches(command: clap::Command) -> clap::Command {
+    let lenient = |arg: Arg| match arg.get_action() {
+        ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
+        _ => arg,
+    };
+    command.mut_args(lenient).mut_subcommands(with_lenient_switches)
+}
+
 pub fn main() -> ExitCode {
-    let command = Cli::parse_from(reference_env::arguments()).command;
+    let mut matches = with_lenient_switches(Cli::command()).get_matches_from(reference_env::arguments());
+    let command = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit()).command;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Box::from).and_then(|runtime| runtime.block_on(command.run())) {
         Ok(code) => code,

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
-use http::{HeaderName, HeaderValue};
 use url::Url;
 
-use super::serve::duration;
 use super::stated::Stated;
+use super::values::{duration, otlp_headers, pair};
 use crate::net::Address;
 use crate::observe::{OtlpProtocol, PrometheusListener, Settings, Statsd, StatsdTransport, Traces};
 
@@ -54,7 +53,7 @@ pub(super) struct ObserveFlags {
     dogstatsd: bool,
 
     /// Send traces to this OpenTelemetry collector, such as http://localhost:4318
-    #[arg(long, env = "CUPO_OTLP", value_name = "URL", value_parser = collector)]
+    #[arg(long, env = "CUPO_OTLP", value_name = "URL", value_parser = collector, hide_env_values = true)]
     otlp: Option<Url>,
 
     /// What the collector speaks
@@ -62,9 +61,9 @@ pub(super) struct ObserveFlags {
     otlp_protocol: Protocol,
 
     /// Headers for the collector, separated by commas
-    #[arg(long, env = "CUPO_OTLP_HEADERS", value_name = "NAME=VALUE", value_delimiter = ',', value_parser = header)]
+    #[arg(long, env = "CUPO_OTLP_HEADERS", value_name = "NAME=VALUE")]
     #[arg(hide_env_values = true, requires = "otlp")]
-    otlp_headers: Vec<(HeaderName, HeaderValue)>,
+    otlp_headers: Vec<String>,
 
     /// The share of calls with no `traceparent` that are traced; the others follow the gateway's choice
     #[arg(long, env = "CUPO_TRACE_SAMPLING", value_name = "SHARE", default_value = "0.01", value_parser = share)]
@@ -87,16 +86,6 @@ fn path(text: &str) -> Result<String, &'static str> {
 
 fn share(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
-}
-
-pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').filter(|(key, _)| !key.trim().is_empty()).ok_or("expected KEY=VALUE")?;
-    Ok((key.trim().into(), value.trim().into()))
-}
-
-fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let (name, value) = pair(text)?;
-    name.parse().ok().zip(value.parse().ok()).ok_or("expected a header's name, = and its value")
 }
 
 fn statsd(text: &str) -> Result<Statsd, &'static str> {
@@ -138,9 +127,12 @@ impl ObserveFlags {
         }
     }
 
-    pub fn settings(self) -> Settings {
+    pub fn settings(self) -> Result<Settings, String> {
         let protocol = self.protocol();
-        Settings {
+        // Read here because clap's errors would print the token.
+        let headers = (!self.otlp_headers.is_empty()).then(|| otlp_headers(&self.otlp_headers.join(",")));
+        let headers = headers.transpose().map_err(|cause| format!("--otlp-headers: {cause}"))?.unwrap_or_default();
+        Ok(Settings {
             near_limit_ratio: self.near_limit_ratio as f32,
             prometheus: self.metrics.map(|address| PrometheusListener { address, path: self.metrics_path }),
             statsd: self.statsd.map(|statsd| Statsd {
@@ -153,10 +145,10 @@ impl ObserveFlags {
             traces: self.otlp.map(|endpoint| Traces {
                 service_name: self.trace_service,
                 sampling_rate: self.trace_sampling,
-                headers: self.otlp_headers.into_iter().collect(),
+                headers,
                 ..Traces::new(endpoint, protocol)
             }),
             refusal_lines: self.log_refusals,
-        }
+        })
     }
 }

@@ -1,12 +1,19 @@
 //! Printing for people.
 
+use std::error::Error;
 use std::io::{self, Write};
 
-use crate::descriptor::Printable;
+use tonic::{Code, Status};
 
-/// Unlike `println!`, it does not panic when the reader has gone.
+use crate::descriptor::Printable;
+use crate::net::root_cause;
+
+/// A reader that has gone is no error, so that the command still ends with its own exit code.
 pub(super) fn print(text: impl std::fmt::Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{text}")
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// Lines up columns. No cell can drive the terminal.
@@ -46,5 +53,19 @@ pub(super) fn span(length: prost_types::Duration) -> String {
         seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
         seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds % 3600 / 60),
         seconds => format!("{}d {}h", seconds / 86_400, seconds % 86_400 / 3600),
+    }
+}
+
+/// Why a call to `service` failed. `flag` gave its address.
+pub(super) fn failure(status: &Status, service: &str, flag: &str) -> String {
+    let message = Printable(status.message().as_bytes());
+    match status.code() {
+        Code::Unimplemented => format!("this address does not serve {service}; check {flag}"),
+        _ if let Some(cause) = status.source() => {
+            format!("{service} gave no answer: {}; check {flag}, and whether it needs --tls", root_cause(cause))
+        }
+        // What tonic makes of an HTTP reply that is not gRPC.
+        Code::Internal => format!("unexpected reply ({message}); check that {flag} is the address of {service}"),
+        _ => message.to_string(),
     }
 }

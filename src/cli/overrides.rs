@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Outcome;
 use super::admin_client::{AdminFlags, Selection, answer};
 use super::output::{moment, sorted_table};
-use super::serve::duration;
+use super::values::duration;
 use crate::descriptor::{Entries, Printable};
 use crate::proto::cupo::{ListOverridesResponse, Override, RemoveOverrideRequest, SetOverrideRequest};
 

@@ -16,8 +16,9 @@ use super::secrets::{AdminToken, WebhookSecret};
 use super::stated::Stated;
 use super::store_flags::StoreFlags;
 use super::tls_flags::TlsFlags;
+use super::values::duration;
 use super::xds_flags::XdsFlags;
-use crate::clock::{BadDuration, parse_duration};
+use crate::clock::BadDuration;
 use crate::decision;
 use crate::net::Address;
 use crate::rules::{ChargeMode, RuleFiles};
@@ -96,10 +97,6 @@ pub(super) struct Args {
     logging: Logging,
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration, BadDuration> {
-    parse_duration(text).map(Duration::from_millis)
-}
-
 fn duration_or_zero(text: &str) -> Result<Duration, BadDuration> {
     if matches!(text, "0" | "0s" | "0ms") { Ok(Duration::ZERO) } else { duration(text) }
 }
@@ -141,7 +138,7 @@ impl Args {
             },
             threads: self.threads.unwrap_or(Settings::default().threads),
             drain: self.drain,
-            observe: self.observe.clone().settings(),
+            observe: self.observe.clone().settings()?,
             max_connection_age: self.max_connection_age,
         };
         let (mut logging, mut notes) = (self.logging, Vec::new());
@@ -151,6 +148,9 @@ impl Args {
             if let StoreChoice::Valkey(options) = &mut settings.store {
                 **options = self.store.remote.apply((**options).clone())?;
             }
+        }
+        if self.stated.has_any("store_") && !matches!(settings.store, StoreChoice::Valkey(_)) {
+            return Err("the --store-* flags need a server's URL in --store, or each replica would count alone".into());
         }
         match &mut settings.rules {
             RuleSource::Xds(options) => self.xds.apply(options)?,
@@ -190,7 +190,7 @@ async fn serve(settings: Settings) -> Outcome {
     };
     server.start_draining().await;
     tracing::info!("stopping");
-    tokio::time::sleep(drain).await;
+    _ = tokio::time::timeout(drain, interrupt.recv()).await;
     server.stop()?;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 
-use super::serve::duration;
+use super::values::duration;
 use crate::net::ClientIdentity;
 use crate::server::StoreChoice;
 use crate::store::memory::TableOptions;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::observe_flags::pair;
+use super::values::pair;
 use crate::net::{Address, ClientIdentity, ClientTls};
 use crate::server::{BadHeader, XdsOptions, xds_header};
 

@@ -205,3 +205,33 @@ async fn envoy_answers_200_then_429_also_for_a_header_that_is_not_utf8() {
     let by_address = server.client().await.ask("edge", &["ip=127.0.0.1;cost=0"]).await;
     assert_eq!(by_address.statuses[0].limit_remaining, 50);
 }
+
+#[tokio::test]
+async fn commands_keep_their_exit_code_and_name_a_wrong_port() {
+    let cupo = Cupo::start(&rules(0)).await;
+    let ask = |address: &dyn std::fmt::Display| {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_cupo"));
+        command.args(["ask", "d", "k=a", "--grpc", &address.to_string()]).env("CUPO_JSON", "1");
+        command
+    };
+    let (_, unread) = std::io::pipe().unwrap();
+    assert_eq!(ask(&cupo.addresses.grpc).stdout(unread).status().unwrap().code(), Some(3));
+    for address in [&cupo.addresses.http, &cupo.addresses.admin] {
+        let error = String::from_utf8(ask(address).output().unwrap().stderr).unwrap();
+        assert!(error.contains("--grpc") && error.contains("the rate-limit service"), "{error}");
+    }
+    cupo.run(&["usage", "d", "k=a", "--actor", "José"]).ok();
+}
+
+#[tokio::test]
+async fn an_interrupt_ends_the_drain_and_empty_or_false_variables_change_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("rules.yaml"), rules(1)).unwrap();
+    let mut command = Cupo::command(folder.path());
+    command.envs([("CUPO_DRAIN", "1h"), ("CUPO_LOG_LEVEL", ""), ("CUPO_XDS_TLS", "false")]);
+    let (mut program, _) = Cupo::spawn(&mut command).await;
+    program.signal(Signal::TERM);
+    program.wait_for_line("stopping").await;
+    program.signal(Signal::INT);
+    assert!(program.wait_for_exit().await.success());
+}

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{EnvError, Translation};
-use crate::cli::observe_flags::pair;
+use crate::cli::values::pair;
 use crate::net::{Address, ClientTls};
 use crate::rules::RuleFiles;
 use crate::server::{RuleSource, XdsOptions, xds_header};

@@ -61,6 +61,10 @@ impl Translation<'_> {
         let types = [("SINGLE", RedisType::Single), ("CLUSTER", RedisType::Cluster), ("SENTINEL", RedisType::Sentinel)];
         let sockets = [("unix", true), ("tcp", false), ("tcp4", false), ("tcp6", false)];
         let is_unix = variables.choice("REDIS_SOCKET_TYPE", &sockets)?.unwrap_or(url.starts_with('/'));
+        // Taken as a path, the URL would be logged with its password.
+        if is_unix && url.contains("://") {
+            return Err(refused("REDIS_URL", "a URL needs REDIS_SOCKET_TYPE=tcp"));
+        }
         let mut options = match variables.choice("REDIS_TYPE", &types)?.unwrap_or(RedisType::Single) {
             RedisType::Single if is_unix => Ok(ValkeyOptions::new(Topology::Unix(url.into()))),
             RedisType::Single => server(url),

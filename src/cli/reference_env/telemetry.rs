@@ -1,7 +1,5 @@
 //! Logs, metrics and traces.
 
-use http::{HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::percent_decode_str;
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
@@ -9,6 +7,7 @@ use super::listeners::listening_host;
 use super::variables::refused;
 use super::{EnvError, Translation, go};
 use crate::cli::logging::{LogFormat, Logging};
+use crate::cli::values::otlp_headers;
 use crate::descriptor::Printable;
 use crate::net::Address;
 use crate::observe::{OtlpProtocol, PrometheusListener, Statsd, StatsdTransport, Traces};
@@ -173,15 +172,4 @@ impl Translation<'_> {
 fn share(text: &str) -> Result<f64, &'static str> {
     let number = text.parse().ok().filter(|number: &f64| number.is_finite());
     number.map(|number| number.clamp(0.0, 1.0)).ok_or("expected a number from 0 to 1")
-}
-
-/// Reads `name=value,name=value`, with percent-escapes in the values.
-fn otlp_headers(text: &str) -> Result<HeaderMap, &'static str> {
-    let header = |pair: &str| {
-        let (name, value) = pair.split_once('=')?;
-        let mut value = HeaderValue::try_from(percent_decode_str(value.trim()).collect::<Vec<u8>>()).ok()?;
-        value.set_sensitive(true);
-        Some((HeaderName::try_from(name.trim()).ok()?, value))
-    };
-    text.split(',').map(header).collect::<Option<_>>().ok_or("expected NAME=VALUE,NAME=VALUE")
 }

@@ -209,6 +209,7 @@ fn what_cannot_be_honoured_stops_the_start_and_shows_no_secret() {
         ("GRPC_SERVER_USE_TLS=true", "it needs GRPC_SERVER_TLS_CERT"),
         ("GRPC_SERVER_USE_TLS=1 GRPC_SERVER_TLS_CERT=c GRPC_SERVER_TLS_KEY=k GRPC_CLIENT_TLS_SAN=a", "CACERT"),
         ("LIMIT_RESPONSE_HEADERS_ENABLED=true LIMIT_LIMIT_HEADER=a:b", "LIMIT_LIMIT_HEADER"),
+        ("REDIS_SOCKET_TYPE=unix REDIS_URL=redis://:secret@host:1", "a URL needs REDIS_SOCKET_TYPE=tcp"),
         ("REDIS_URL=a:1,b:2", "REDIS_TYPE"),
         ("REDIS_URL=redis://:secret@host:port", "REDIS_URL"),
         ("CONFIG_TYPE=GRPC_XDS_SOTW CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS=secret", "NAME:VALUE"),
@@ -219,6 +220,9 @@ fn what_cannot_be_honoured_stops_the_start_and_shows_no_secret() {
     }
     assert!(error("serve").contains("pass --rules PATH"));
     assert!(error("serve --rules a.yaml --xds-node a").contains("need --xds"));
+    assert!(error("serve --rules a.yaml --store-prefix a").contains("need a server's URL"));
+    let malformed = error("serve --rules a.yaml --otlp http://localhost --otlp-headers Authorization:secret");
+    assert_eq!(malformed, "--otlp-headers: expected NAME=VALUE,NAME=VALUE");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use self::frame::{Line, Size};
 use self::screen::Screen;
 use super::Outcome;
 use super::admin_client::{AdminFlags, Client, answer};
-use super::serve::duration;
+use super::values::duration;
 use crate::proto::cupo::{StatusRequest, StatusResponse};
 
 /// Watch calls and refusals by rule, the heaviest clients, and what matches nothing
