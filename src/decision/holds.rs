@@ -3,6 +3,7 @@
 use super::call::{Call, CallError};
 use super::engine::{Engine, domain_in};
 use super::judge::{Fault, Judge};
+use super::notices::NOTICE_HEAT;
 use super::outcome::Decision;
 use super::wants::Wants;
 use crate::clock::{DAY, MINUTE, Millis};
@@ -132,7 +133,7 @@ impl Reserve {
         let expires = cells.now + self.lifetime;
         cells[self.cell].set(Record::Hold(Box::new(hold)), expires);
         if let Some((cell, drafts)) = self.drafts.as_ref().filter(|(cell, _)| !cells[*cell].no_room()) {
-            *cells[*cell].edit() = Stored { record: Record::Outbox(drafts.clone()), expires, heat: 1 };
+            *cells[*cell].edit() = Stored { record: Record::Outbox(drafts.clone()), expires, heat: NOTICE_HEAT };
         }
         Ok(expires)
     }
@@ -167,8 +168,9 @@ impl Engine {
         (decision.judge.mode, decision.judge.reserving) = (ChargeMode::Admitted, true);
         let names = self.names(call.domain);
         let key = names.hold(id);
-        let drafts = decision.counters().filter_map(|(outcome, counter)| decision.draft_notice(outcome, counter));
-        let drafts: Vec<_> = drafts.collect();
+        // A draft holds its descriptor as text, which only a balance's may be stored as.
+        let balances = decision.counters().filter(|(outcome, _)| outcome.check.meter.algorithm.is_balance());
+        let drafts: Vec<_> = balances.filter_map(|(outcome, key)| decision.draft_notice(outcome, key)).collect();
         let mut reserve = Reserve {
             judge: Judge::default(),
             cell: decision.judge.wants.add(key, false),

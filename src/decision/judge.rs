@@ -329,8 +329,9 @@ impl Judge {
                 None if verdict.needs <= verdict.remaining => verdict.reset,
                 None => usage.wait(meter, now, verdict.needs),
             };
+            // A settled hold may have drained a counter, and then only a call can say whose it is.
             verdict.crossed = watch.as_ref().is_some_and(|watch| verdict.remaining < watch.below)
-                && verdict.charge.is_some()
+                && (verdict.charge.is_some() || (balance.is_none() && usage.used(meter) > 0))
                 && !flagged
                 && !balance.is_some_and(|balance| balance.notified);
         }

@@ -10,6 +10,8 @@ use crate::store::{Cells, Durability, Hold, Key, Notice, Record};
 
 /// In each outbox. While one is full nothing is marked as notified, so the next call tries again.
 const MOST_NOTICES: usize = 256;
+/// Flags and drafts share their room with idempotency records. They are evicted after those, but cannot shut them out.
+pub(super) const NOTICE_HEAT: u8 = 1;
 
 impl Decision<'_> {
     /// The notice that a check's limit would send. Until it is queued, its id is its counter's.
@@ -72,14 +74,13 @@ fn queue(cells: &mut Cells, meter: &Meter, notice: &Notice) {
     if notified || remaining >= notice.below || cells[1].record().notices().len() >= MOST_NOTICES || no_room {
         return;
     }
-    // A flag may be evicted, which at worst repeats a webhook. Pinned, flags could crowd out idempotency records.
     match meter.algorithm {
         Algorithm::Balance { .. } => {
             cells[0].change_usage(meter, |usage| usage.balance_mut().map(|balance| balance.notified = true));
             cells.durability = Durability::Records;
         }
-        Algorithm::FixedWindow(_) => cells[2].set_count(Count { used: 1, end: now + reset.unwrap_or(0) }, 0),
-        _ => cells[2].set_count(Count { used: 1, end: now + meter.length() }, 0),
+        Algorithm::FixedWindow(_) => cells[2].set_count(Count { used: 1, end: now + reset.unwrap_or(0) }, NOTICE_HEAT),
+        _ => cells[2].set_count(Count { used: 1, end: now + meter.length() }, NOTICE_HEAT),
     }
     let mut notices = cells[1].record().notices().to_vec();
     notices.push(Notice { remaining, at: now, ..notice.clone() });

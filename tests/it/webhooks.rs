@@ -162,17 +162,20 @@ async fn a_receiver_that_hangs_holds_up_no_call_and_gets_a_bounded_number_at_onc
 }
 
 #[tokio::test]
-async fn settling_above_the_estimate_sends_it() {
+async fn settling_sends_it_for_a_balance_and_leaves_it_to_the_next_call_for_a_window() {
     let mut receiver = Receiver::start(Some(200)).await;
     let server = InProcess::start(&receiver.rules).await;
     admin_ok(&server.addresses, "AddCredit", json!({"domain": "d", "descriptor": "account=a", "amount": 9})).await;
     let mut holds = HoldsClient::new(server.client().await.0);
-    for (descriptor, rule, remaining) in [("account=a;cost=1", "credit", 3), ("user=a;cost=0", "daily", 0)] {
+    for (descriptor, rule, remaining) in [("account=a;cost=0", "credit", 3), ("user=a;cost=1", "daily", 0)] {
         let (domain, hold_id, descriptors) = ("d".to_owned(), rule.to_owned(), request("d", &[descriptor]).descriptors);
         let reserve =
             ReserveRequest { domain: domain.clone(), hold_id: hold_id.clone(), descriptors, ..Default::default() };
         holds.reserve(reserve).await.unwrap();
         holds.settle(SettleRequest { domain, hold_id, cost: Some(6), ..Default::default() }).await.unwrap();
+        if rule == "daily" {
+            assert_eq!(server.client().await.repeat(1, "d", &["user=a"]).await, "OVER");
+        }
         let event = receiver.next_event().await;
         assert_eq!((&event["rule"], &event["remaining"]), (&json!(rule), &json!(remaining)));
     }

@@ -14,7 +14,7 @@ on_every_store!(
     a_hold_is_all_or_nothing_and_calls_draw_on_it_until_it_is_spent,
     a_cost_above_what_the_hold_has_left_takes_only_the_rest_from_the_counter,
     a_call_draws_on_every_part_that_covers_its_counter,
-    a_hold_on_a_limit_with_a_webhook_is_settled_like_any_other,
+    a_hold_on_a_balance_with_a_webhook_is_settled_like_any_other,
     settling_returns_or_charges_the_difference_once,
     nothing_goes_back_to_a_later_window_or_from_an_expired_hold,
     a_balance_pays_what_it_can_and_reports_the_rest,
@@ -125,8 +125,9 @@ async fn parallel_holds_cannot_spend_the_same_tokens(backend: Backend) {
     assert_eq!(stage.remaining("account=a").await, 7);
 }
 
-async fn a_hold_on_a_limit_with_a_webhook_is_settled_like_any_other(backend: Backend) {
-    let limit = "{unit: day, requests_per_unit: 10, notify: {below: 1, url: 'http://127.0.0.1:1/'}}";
+async fn a_hold_on_a_balance_with_a_webhook_is_settled_like_any_other(backend: Backend) {
+    let limit =
+        "{algorithm: balance, unit: day, requests_per_unit: 10, notify: {below: 1, url: 'http://127.0.0.1:1/'}}";
     let stage = Stage::new(backend, &format!("descriptors: [{{key: k, rate_limit: {limit}}}]")).await;
     stage.reserve("h", &["k=a;cost=2"]).await.unwrap();
     assert_eq!(stage.settle("h", Some(6)).await.unwrap().settlements[0].remaining, 4);
