@@ -1,5 +1,6 @@
 //! Stores keep records under keys and run transactions on them atomically. They know nothing of charging policy.
 
+mod hold;
 mod key;
 pub mod local;
 pub mod memory;
@@ -10,9 +11,10 @@ pub mod valkey;
 use std::any::Any;
 
 use futures_util::future::BoxFuture;
+pub use hold::{Hold, HoldPart};
 pub use key::{Class, Key, Name, Secret};
 pub use memory::{MemoryStore, Table};
-pub use record::{Assignment, Change, Hold, HoldPart, Notice, Override, PINNED, Record, Stored};
+pub use record::{Assignment, Change, Notice, Override, PINNED, Record, Stored};
 pub use transaction::{Cell, Cells, Durability, Leeway, Transaction, Wanted};
 
 use crate::clock::Millis;

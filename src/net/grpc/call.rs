@@ -1,6 +1,5 @@
-//! One call, from its arrival to its reply.
+//! Starts the calls that have arrived, and finishes those that need not wait.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -12,8 +11,9 @@ use tokio::time::Instant;
 use tonic::Status;
 
 use super::reply::Reply;
-use crate::net::body::{Body, BodyError, Source};
-use crate::net::budget::{Awaiting, Reservation, footprint};
+use super::waiting::{Slot, Stage, Waiting, poll_slot, refuse};
+use crate::net::body::{Body, Source};
+use crate::net::budget::{Awaiting, footprint};
 use crate::net::counters::Event;
 use crate::net::session::Session;
 
@@ -23,28 +23,6 @@ const SHORTEST_QUEUE_TO_SHED: Duration = Duration::from_millis(1);
 const CALLS_PER_CLOCK_READING: usize = 8;
 
 pub(super) type Arrival = (Request<RecvStream>, SendResponse<Bytes>);
-
-/// Awaited by a handler on a gRPC listener, it lets the connection finish the call before and begin the call after.
-/// That takes about a microsecond, and no trip through the scheduler.
-#[derive(Default)]
-pub struct StepAside {
-    done: bool,
-}
-
-impl Future for StepAside {
-    type Output = ();
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        if std::mem::replace(&mut self.done, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    }
-}
-
-/// Holds a handler's future. It is reused for as long as calls finish by their second poll.
-type Slot<F> = Pin<Box<Option<F>>>;
 
 pub(super) struct Starter<'a, S, F> {
     session: &'a Session,
@@ -127,86 +105,16 @@ where
         self.free_slots.push(call.slot);
         let mut reply = Reply::begin(&mut call.respond, response)?;
         if reply.poll_send(cx, self.session.limits.body_timeout).is_pending() {
-            wait(self.waiting(Stage::Replying(reply), call.held, call.awaiting));
+            wait(Waiting::new(self.session, Stage::Replying(reply), call.held, call.awaiting));
         }
         None
     }
 
     fn resume(&mut self, call: Option<Begun<F>>, wait: &mut impl FnMut(Waiting<F, B>)) {
         if let Some(Begun { slot, respond, held, awaiting }) = call.and_then(|call| self.advance(call, wait)) {
-            wait(self.waiting(Stage::Handling(slot, respond), held, awaiting));
+            wait(Waiting::new(self.session, Stage::Handling(slot, respond), held, awaiting));
         }
     }
-
-    fn waiting(&self, stage: Stage<F, B>, held: usize, awaiting: Awaiting) -> Waiting<F, B> {
-        let (reservation, stall_timeout) = (self.session.account.reservation(), self.session.limits.body_timeout);
-        Waiting { stage: Some(stage), held, awaiting, reservation, stall_timeout }
-    }
-}
-
-fn poll_slot<F: Future>(slot: &mut Slot<F>, cx: &mut Context<'_>) -> Poll<F::Output> {
-    let output = std::task::ready!(slot.as_mut().as_pin_mut().expect("the slot holds a future").poll(cx));
-    slot.set(None);
-    Poll::Ready(output)
-}
-
-/// A call that is waiting for its body, its handler or room for its reply. A reset ends it, unless its handler has
-/// the whole request: that may have charged the call, and must still count it and queue its webhook.
-pub(super) struct Waiting<F, B> {
-    stage: Option<Stage<F, B>>,
-    /// Bytes held for the request.
-    held: usize,
-    awaiting: Awaiting,
-    reservation: Reservation,
-    stall_timeout: Duration,
-}
-
-enum Stage<F, B> {
-    Handling(Slot<F>, SendResponse<Bytes>),
-    Replying(Reply<B>),
-}
-
-impl<F, B> Future for Waiting<F, B>
-where
-    F: Future<Output = Response<B>>,
-    B: http_body::Body<Data = Bytes> + Unpin,
-{
-    type Output = ();
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let this = self.get_mut();
-        while let Some(stage) = this.stage.take() {
-            match stage {
-                Stage::Handling(mut slot, mut respond) => {
-                    if matches!(this.awaiting, Awaiting::Client) && respond.poll_reset(cx).is_ready() {
-                        break;
-                    } else if let Poll::Ready(response) = poll_slot(&mut slot, cx) {
-                        this.stage = Reply::begin(&mut respond, response).map(Stage::Replying);
-                    } else if this.reservation.grow_to(this.held, this.awaiting).is_err() {
-                        refuse(respond, BodyError::Overloaded.into());
-                    } else {
-                        this.stage = Some(Stage::Handling(slot, respond));
-                        return Poll::Pending;
-                    }
-                }
-                // Dropping an unfinished reply resets its stream.
-                Stage::Replying(mut reply) => {
-                    if reply.poll_send(cx, this.stall_timeout).is_pending()
-                        && this.reservation.grow_to(this.held + reply.unsent_bytes(), Awaiting::Client).is_ok()
-                    {
-                        this.stage = Some(Stage::Replying(reply));
-                        return Poll::Pending;
-                    }
-                }
-            }
-        }
-        Poll::Ready(())
-    }
-}
-
-fn refuse(mut respond: SendResponse<Bytes>, status: Status) {
-    // This fails only if the client has gone.
-    let _ = respond.send_response(status.into_http(), true);
 }
 
 /// Reads `grpc-timeout`: a number, then a letter for its unit.

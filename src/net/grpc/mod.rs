@@ -7,6 +7,8 @@ mod authority;
 mod call;
 mod intake;
 mod reply;
+mod step_aside;
+mod waiting;
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -18,9 +20,10 @@ use h2::server::{Builder, Connection};
 use h2::{Ping, PingPong};
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::call::StepAside;
-use self::call::{Arrival, Starter, Waiting};
+use self::call::{Arrival, Starter};
 use self::intake::{Intake, TURN_BYTES, Valve};
+pub use self::step_aside::StepAside;
+use self::waiting::Waiting;
 use super::options::{MAX_HEADER_BYTES, MAX_STREAMS, WINDOW_BYTES};
 use super::session::{Failure, Session};
 use super::{Body, Handler, Stream};
