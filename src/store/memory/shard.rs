@@ -104,6 +104,9 @@ impl Shard {
     pub fn prefetch(&self, key: Key) {
         with_slots!(self, key.class(), |; slots| slots.prefetch(key));
         prefetch_index(&self.unsaved, self.unsaved.len());
+        // A new key's check for room reads these.
+        prefetch_index(&self.records, 0);
+        prefetch_index(self.capacity.as_slice(), 0);
     }
 
     /// Brings many records into the cache. In such short loops the misses overlap; later they would come one by one.
