@@ -19,6 +19,7 @@ impl Reloader {
     pub fn start(app: Arc<App>, mut watcher: Watcher) -> io::Result<Self> {
         let (ask, asked) = mpsc::sync_channel(1);
         thread::Builder::new().name("cupo-rules".into()).spawn(move || {
+            give_way_to_calls();
             loop {
                 let forced = match asked.recv_timeout(POLL) {
                     Err(RecvTimeoutError::Disconnected) => return,
@@ -36,6 +37,16 @@ impl Reloader {
     pub fn force(&self) {
         // A full queue means that a reload is due already.
         _ = self.0.try_send(());
+    }
+}
+
+/// Lowers this thread's priority. On a shared core, an equal one holds calls up for several ticks of the scheduler.
+pub(super) fn give_way_to_calls() {
+    /// It still gets a tenth of a busy core.
+    const NICENESS: i32 = 10;
+    // Elsewhere the whole process would be lowered.
+    if cfg!(target_os = "linux") {
+        _ = rustix::process::nice(NICENESS);
     }
 }
 

@@ -235,3 +235,16 @@ async fn an_interrupt_ends_the_drain_and_empty_or_false_variables_change_nothing
     program.signal(Signal::INT);
     assert!(program.wait_for_exit().await.success());
 }
+
+#[tokio::test]
+async fn only_the_thread_that_loads_rules_has_a_lower_priority() {
+    let cupo = Cupo::start(&rules(1)).await;
+    let lowered = || {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", cupo.program.pid().as_raw_pid())).unwrap();
+        let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")).ok());
+        let own = rustix::process::getpriority_process(None).unwrap().to_string();
+        stats.filter(|stat| stat.split(' ').nth(18) != Some(&own)).collect::<Vec<_>>()
+    };
+    let lowered = eventually("a thread was lowered", async || Some(lowered()).filter(|it| !it.is_empty())).await;
+    assert!(matches!(&lowered[..], [only] if only.contains("(cupo-rules)")), "{lowered:?}");
+}

@@ -30,7 +30,10 @@ impl Subscription {
                 () = announce.closed() => {}
             }
         };
-        thread::Builder::new().name("cupo-xds".into()).spawn(move || runtime.block_on(run))?;
+        thread::Builder::new().name("cupo-xds".into()).spawn(move || {
+            super::reload::give_way_to_calls();
+            runtime.block_on(run);
+        })?;
         Ok(Self { has_rules, waits })
     }
 
