@@ -26,7 +26,10 @@ fn deepest(meter: &Meter) -> u128 {
 impl Bucket {
     /// When no more than `allowed` drops will be missing.
     fn filled_to(&self, meter: &Meter, allowed: u128) -> Option<Millis> {
-        let lacking = self.missing.saturating_sub(allowed);
+        // Debt from a higher limit could take years at this rate. It is not cut, since a subject with that limit may
+        // share the bucket. Instead the record expires when the deepest debt would have been repaid.
+        let too_deep = meter.amount > 0 && self.missing > deepest(meter);
+        let lacking = if too_deep { deepest(meter) } else { self.missing.saturating_sub(allowed) };
         let takes = match meter.amount {
             _ if lacking == 0 => 0,
             0 => return None,
@@ -43,8 +46,7 @@ impl Bucket {
 impl Counting for Bucket {
     fn advance(&mut self, meter: &Meter, now: Millis) -> bool {
         let refill = u128::from(now.saturating_sub(self.at)) * u128::from(meter.amount);
-        // What was taken under a higher limit would take far too long to refill at a lower one.
-        self.missing = self.missing.min(deepest(meter)).saturating_sub(refill);
+        self.missing = self.missing.saturating_sub(refill);
         let set_back = self.at > now + SKEW;
         self.at = if set_back { now } else { self.at.max(now) };
         set_back
@@ -55,7 +57,7 @@ impl Counting for Bucket {
     }
 
     fn charge(&mut self, meter: &Meter, now: Millis, cost: u64, _: Holder) -> Charge {
-        self.missing = self.missing.saturating_add(drops(meter, cost)).min(deepest(meter));
+        self.missing = self.missing.saturating_add(drops(meter, cost)).min(deepest(meter).max(self.missing));
         Charge { at: now, credit: 0 }
     }
 

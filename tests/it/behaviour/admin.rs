@@ -11,6 +11,7 @@ on_every_store!(
     a_plan_applies_to_the_next_call_of_its_subject_alone,
     an_override_beats_the_plan_until_it_ends_or_is_removed,
     a_top_up_counts_once_and_is_spent_after_the_allowance,
+    a_low_limit_does_not_refill_a_bucket_that_it_shares,
     a_lowered_bucket_owes_one_burst_and_a_limit_of_nothing_closes_it,
 );
 
@@ -85,10 +86,22 @@ async fn a_lowered_bucket_owes_one_burst_and_a_limit_of_nothing_closes_it(backen
     stage.admin("SetPlan", json!({"subject": "k=a", "plan": "pro"})).await;
     stage.expect(&["k=a;cost=90000"], "OK").await;
     stage.admin("RemovePlan", json!({"subject": "k=a"})).await;
-    assert_eq!(stage.ask(&["k=a"]).await.retry_after(), Some(3600 + 360));
-    stage.wait(HOUR + HOUR / 10);
+    assert_eq!(stage.ask(&["k=a;cost=2"]).await.retry_after(), Some(2 * 3600));
+    stage.wait(2 * HOUR);
     stage.expect(&["k=a"], "OK").await;
 
     stage.admin("SetOverride", json!({"rule": "bursty", "subject": "b=a", "limit": 0})).await;
     stage.expect(&["b=a"], "OVER").await;
+}
+
+async fn a_low_limit_does_not_refill_a_bucket_that_it_shares(backend: Backend) {
+    let limit = "{name: shared, algorithm: token_bucket, unit: hour, requests_per_unit: 100}";
+    let rules = format!("descriptors: [{{key: k, value: 'a*', share_threshold: true, rate_limit: {limit}}}]");
+    let stage = Stage::new(backend, &rules).await;
+    stage.expect(&["k=a1;cost=100"], "OK").await;
+    for limit in [1, 0] {
+        stage.admin("SetOverride", json!({"rule": "shared", "subject": "k=a2", "limit": limit})).await;
+        stage.expect(&["k=a2;cost=2"], "OVER").await;
+        stage.expect(&["k=a1"], "OVER").await;
+    }
 }
