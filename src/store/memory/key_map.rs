@@ -94,8 +94,9 @@ impl<V> KeyMap<V> {
     }
 
     pub fn remove(&mut self, key: Key) {
-        if self.get(key).is_some() {
-            self.remove_at(self.place_of(key));
+        let place = self.place_of(key);
+        if self.places.get(place).is_some_and(Option::is_some) {
+            self.remove_at(place);
         }
     }
 
